@@ -1,0 +1,1 @@
+"""What every layer needs: errors, files that survive a crash, and programs that die with their parent."""

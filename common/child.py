@@ -1,0 +1,64 @@
+"""Outside programs that cannot outlive the process that started them."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from .errors import FedledgerError
+
+T = TypeVar("T")
+
+# The shell becomes the program, and leaves behind a watcher that reads a pipe from the parent. However the parent
+# ends, the pipe closes, and the watcher kills its process group, which holds only itself and the program.
+_TETHER = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
+
+
+@dataclass(frozen=True)
+class Child:
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def check(self) -> None:
+        """Raise, with its last words, if the program has ended."""
+        if (code := self.process.poll()) is not None:
+            last = "\n".join(self.log.read_text(errors="replace").strip().splitlines()[-5:])
+            raise FedledgerError(f"{self.name} stopped with code {code}. The end of {self.log}:\n{last}")
+
+    def wait_for(self, ready: Callable[[], T | None], timeout_s: float = 60) -> T:
+        """The first value other than None that `ready` gives."""
+        deadline = time.monotonic() + timeout_s
+        while (value := ready()) is None:
+            self.check()
+            if time.monotonic() > deadline:
+                raise FedledgerError(f"{self.name} was not ready after {timeout_s:g} s. See {self.log}.")
+            time.sleep(0.01)
+        return value
+
+
+@contextmanager
+def tethered(
+    name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
+) -> Iterator[Child]:
+    """Run a program for the length of the block, with its output in `log` and `env` added to its environment."""
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _TETHER, name, *command],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **(env or {})},
+            start_new_session=True,
+        )
+    with process:  # Leaving closes the pipe and waits.
+        try:
+            yield Child(name, process, log)
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)

@@ -1,0 +1,1 @@
+"""Raft, and the state machine by which replicas agree on a round."""

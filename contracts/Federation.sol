@@ -1,0 +1,450 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.39;
+
+/// @title One federation's ledger
+/// @notice Records what each peer submitted, books the scores that a quorum of aggregators signed, and pays for them.
+/// @dev The balance is always pool + stakes + unclaimed pay. Events alone rebuild the whole history.
+contract Federation {
+    enum Phase {
+        Setup,
+        Open,
+        Closed,
+        Ended
+    }
+
+    enum Status {
+        Unknown,
+        Admitted,
+        Active,
+        Suspended
+    }
+
+    struct Terms {
+        uint32 rounds;
+        uint32 deadlineS;
+        uint32 minPeers;
+        uint96 stakeWei;
+        uint96 rewardPerHalvingWei;
+    }
+
+    struct Admission {
+        address peer;
+        uint32 records;
+        string name;
+    }
+
+    /// @dev A peer is expected in round `dueRound` alone. Submitting moves that on by one, so a peer that misses a
+    /// deadline drops out of later rounds with no loop over members.
+    struct Member {
+        Status status;
+        uint32 dueRound;
+        uint32 submittedRound;
+        int64 score;
+        int64 highScore;
+        uint32 records;
+        uint96 stakeWei;
+        uint128 unclaimedWei;
+    }
+
+    /// @dev One storage slot, so that a submission writes only this and its member.
+    struct State {
+        Phase phase;
+        uint8 idleRounds;
+        uint32 round;
+        uint32 active;
+        uint32 awaited;
+        uint32 submitted;
+        uint32 dueNext;
+        uint40 deadline;
+    }
+
+    /// @dev `amount` is in billionths of a halving of the loss.
+    struct Score {
+        address peer;
+        int64 amount;
+    }
+
+    /// @dev Every penalty suspends. With `slash`, it also burns the stake.
+    struct Penalty {
+        address peer;
+        bool slash;
+    }
+
+    /// @dev What aggregators sign. Both lists are in rising order of address, and name only peers that submitted.
+    struct Result {
+        uint32 round;
+        bytes model;
+        bytes report;
+        Score[] scores;
+        Penalty[] penalties;
+    }
+
+    uint256 public constant FORMAT = 1;
+    uint256 public constant HALVING = 1e9;
+    uint256 public constant MAX_IDLE_ROUNDS = 3;
+    uint256 private constant CID_BYTES = 36;
+    uint256 private constant MAX_NAME_BYTES = 64;
+    uint256 private constant MAX_REASON_BYTES = 512;
+
+    bytes32 private constant DOMAIN_TYPE =
+        keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
+    bytes32 private constant SCORE_TYPE = keccak256("Score(address peer,int64 amount)");
+    bytes32 private constant PENALTY_TYPE = keccak256("Penalty(address peer,bool slash)");
+    bytes32 private constant RESULT_TYPE =
+        keccak256(
+            "Result(uint32 round,bytes model,bytes report,Score[] scores,Penalty[] penalties)"
+            "Penalty(address peer,bool slash)Score(address peer,int64 amount)"
+        );
+
+    address public immutable OWNER;
+    uint256 public immutable FIRST_BLOCK;
+    uint256 public immutable QUORUM;
+    uint32 public immutable ROUNDS;
+    uint32 public immutable DEADLINE_S;
+    uint32 public immutable MIN_PEERS;
+    uint96 public immutable STAKE_WEI;
+    uint96 public immutable REWARD_PER_HALVING_WEI;
+
+    State public state;
+    uint128 public poolWei;
+    /// @notice The current model's CID.
+    bytes public model;
+    mapping(address account => Member) public members;
+    mapping(address account => bool) public isAggregator;
+
+    event Created(uint256 format, address owner, Terms terms, address[] aggregators, bytes plan, bytes model);
+    event Funded(address indexed sender, uint256 amountWei);
+    event Admitted(address indexed peer, uint32 records, string name);
+    event Joined(address indexed peer, uint32 dueRound, uint256 addedStakeWei);
+    event RoundOpened(uint32 indexed round, uint40 deadline);
+    event Submitted(uint32 indexed round, address indexed peer, bytes cid, uint32 microEpsilon);
+    event RoundClosed(uint32 indexed round);
+    event Voted(Result result, bytes signature);
+    event Scored(uint32 indexed round, address indexed peer, int64 score, uint256 paidWei);
+    event Penalised(uint32 indexed round, address indexed peer, bool slash, uint256 burnedWei);
+    event Finalized(uint32 indexed round, bytes model, bytes report, bytes[] signatures);
+    event Reinstated(address indexed peer);
+    event Ended(string reason, uint256 refundWei);
+    event Withdrawn(address indexed account, uint256 payWei, uint256 stakeWei);
+
+    error BadTerms();
+    error NotOwner(address caller);
+    error NotAggregator(address account);
+    error WrongPhase(Phase phase);
+    error WrongRound(uint32 given, uint32 current);
+    error WrongStatus(address peer, Status status);
+    error WrongStake(uint256 givenWei, uint256 neededWei);
+    error BadAdmission(address peer);
+    error BadLength(uint256 length);
+    error AlreadyExpected(address peer);
+    error AlreadySubmitted(address peer);
+    error DidNotSubmit(address peer);
+    error TooFewPeers(uint32 count, uint32 needed);
+    error BeforeDeadline(uint40 deadline);
+    error NoQuorum(uint256 signatures, uint256 needed);
+    error OutOfOrder(address account);
+    error RoundInProgress(uint32 round);
+    error PoolTooLarge(uint256 poolWei);
+    error NothingToWithdraw();
+    error TransferFailed(address to);
+
+    modifier onlyOwner() {
+        require(msg.sender == OWNER, NotOwner(msg.sender));
+        _;
+    }
+
+    /// @notice The value sent is the pool. `plan` and `firstModel` are CIDs.
+    constructor(Terms memory terms, address[] memory aggregators, bytes memory plan, bytes memory firstModel) payable {
+        require(terms.rounds > 0 && terms.deadlineS > 0 && terms.minPeers > 0 && aggregators.length > 0, BadTerms());
+        require(plan.length == CID_BYTES && firstModel.length == CID_BYTES, BadTerms());
+        for (uint256 i; i < aggregators.length; ++i) {
+            require(aggregators[i] != address(0) && !isAggregator[aggregators[i]], BadTerms());
+            isAggregator[aggregators[i]] = true;
+        }
+        OWNER = msg.sender;
+        FIRST_BLOCK = block.number;
+        QUORUM = aggregators.length / 2 + 1;
+        ROUNDS = terms.rounds;
+        DEADLINE_S = terms.deadlineS;
+        MIN_PEERS = terms.minPeers;
+        STAKE_WEI = terms.stakeWei;
+        REWARD_PER_HALVING_WEI = terms.rewardPerHalvingWei;
+        model = firstModel;
+        emit Created(FORMAT, msg.sender, terms, aggregators, plan, firstModel);
+        fund();
+    }
+
+    // The owner
+
+    /// @notice Lets peers join. `records` caps the weight that each can claim.
+    function admit(Admission[] calldata admissions) external onlyOwner {
+        require(state.phase != Phase.Ended, WrongPhase(state.phase));
+        for (uint256 i; i < admissions.length; ++i) {
+            Admission calldata admission = admissions[i];
+            Member storage member = members[admission.peer];
+            require(member.status == Status.Unknown, WrongStatus(admission.peer, member.status));
+            require(admission.peer != address(0) && admission.records > 0, BadAdmission(admission.peer));
+            require(bytes(admission.name).length <= MAX_NAME_BYTES, BadLength(bytes(admission.name).length));
+            member.status = Status.Admitted;
+            member.records = admission.records;
+            emit Admitted(admission.peer, admission.records, admission.name);
+        }
+    }
+
+    /// @notice Opens the first round.
+    function start() external onlyOwner {
+        require(state.phase == Phase.Setup, WrongPhase(state.phase));
+        require(state.active >= MIN_PEERS, TooFewPeers(state.active, MIN_PEERS));
+        _openRound();
+    }
+
+    /// @notice Lets a suspended peer join again.
+    function reinstate(address peer) external onlyOwner {
+        require(members[peer].status == Status.Suspended, WrongStatus(peer, members[peer].status));
+        members[peer].status = Status.Admitted;
+        emit Reinstated(peer);
+    }
+
+    /// @notice Ends the federation early. Refused while a round holds work that can still be paid for.
+    function close(string calldata reason) external onlyOwner {
+        State memory s = state;
+        require(s.phase != Phase.Ended, WrongPhase(s.phase));
+        require(bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
+        bool stuck = s.submitted < MIN_PEERS && (block.timestamp >= s.deadline || s.active < MIN_PEERS);
+        require(s.submitted == 0 || stuck, RoundInProgress(s.round));
+        _end(reason);
+    }
+
+    // Peers
+
+    /// @notice Says that the caller is here: after admission, reinstatement or a missed deadline.
+    /// The value sent must bring its stake to exactly `STAKE_WEI`.
+    function join() external payable {
+        State memory s = state;
+        Member storage member = members[msg.sender];
+        require(s.phase != Phase.Ended, WrongPhase(s.phase));
+        if (member.status == Status.Admitted) {
+            member.status = Status.Active;
+            ++s.active;
+        } else {
+            require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
+            require(member.dueRound < s.round + (s.phase == Phase.Open ? 0 : 1), AlreadyExpected(msg.sender));
+        }
+        require(msg.value == STAKE_WEI - member.stakeWei, WrongStake(msg.value, STAKE_WEI - member.stakeWei));
+
+        member.stakeWei = STAKE_WEI;
+        if (s.phase == Phase.Open) {
+            member.dueRound = s.round;
+            ++s.awaited;
+        } else {
+            member.dueRound = s.round + 1;
+            ++s.dueNext;
+        }
+        state = s;
+        emit Joined(msg.sender, member.dueRound, msg.value);
+    }
+
+    /// @notice Publishes the caller's update, once a round. The last expected update closes the round.
+    /// @param microEpsilon The privacy that the peer says it has spent on this federation so far, in millionths.
+    function submit(uint32 round, bytes calldata cid, uint32 microEpsilon) external {
+        State memory s = _expect(round, Phase.Open);
+        Member storage member = members[msg.sender];
+        require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
+        require(member.submittedRound != round, AlreadySubmitted(msg.sender));
+        require(cid.length == CID_BYTES, BadLength(cid.length));
+
+        if (member.dueRound == round) --s.awaited;
+        (member.dueRound, member.submittedRound) = (round + 1, round);
+        ++s.submitted;
+        ++s.dueNext;
+        state = s;
+        emit Submitted(round, msg.sender, cid, microEpsilon);
+        if (s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(round);
+    }
+
+    // Aggregators
+
+    /// @notice Passes a signed result to the other aggregators when their Raft leader does not. It books nothing.
+    function vote(Result calldata result, bytes calldata signature) external {
+        require(isAggregator[msg.sender], NotAggregator(msg.sender));
+        _expect(result.round, Phase.Closed);
+        emit Voted(result, signature);
+    }
+
+    // Anyone
+
+    /// @notice Closes a round whose deadline has passed with enough updates in.
+    function closeRound(uint32 round) external {
+        State memory s = _expect(round, Phase.Open);
+        require(block.timestamp >= s.deadline, BeforeDeadline(s.deadline));
+        require(s.submitted >= MIN_PEERS, TooFewPeers(s.submitted, MIN_PEERS));
+        _closeRound(round);
+    }
+
+    /// @notice Books a closed round's result, then opens the next round or ends the federation.
+    /// @param signatures EIP-712 signatures of `result` from a majority of aggregators, in rising order of signer.
+    function finalize(Result calldata result, bytes[] calldata signatures) external {
+        State memory s = _expect(result.round, Phase.Closed);
+        require(result.model.length == CID_BYTES, BadLength(result.model.length));
+        require(result.report.length == CID_BYTES, BadLength(result.report.length));
+        _checkQuorum(digest(result), signatures);
+
+        _pay(result.round, result.scores);
+        uint256 burnedWei = _penalise(result.round, result.penalties);
+        uint8 idleRounds = keccak256(result.model) == keccak256(model) ? s.idleRounds + 1 : 0;
+        state.idleRounds = idleRounds;
+        model = result.model;
+        emit Finalized(result.round, result.model, result.report, signatures);
+
+        if (idleRounds == MAX_IDLE_ROUNDS || idleRounds == result.round && result.round == ROUNDS) {
+            _end("too few usable updates");
+        } else if (result.round == ROUNDS) {
+            _end("");
+        } else {
+            _openRound();
+        }
+        if (burnedWei > 0) _send(address(0), burnedWei);
+    }
+
+    /// @notice Sends the caller its unclaimed pay and, once the federation has ended, its stake.
+    function withdraw() external {
+        Member storage member = members[msg.sender];
+        uint256 payWei = member.unclaimedWei;
+        uint96 stakeWei = state.phase == Phase.Ended ? member.stakeWei : 0;
+        require(payWei + stakeWei > 0, NothingToWithdraw());
+
+        member.unclaimedWei = 0;
+        member.stakeWei -= stakeWei;
+        emit Withdrawn(msg.sender, payWei, stakeWei);
+        _send(msg.sender, payWei + stakeWei);
+    }
+
+    /// @notice Adds the value sent to the pool. What is not earned goes to the owner at the end.
+    function fund() public payable {
+        require(state.phase != Phase.Ended, WrongPhase(state.phase));
+        uint256 total = poolWei + msg.value;
+        require(total <= type(uint96).max, PoolTooLarge(total));
+        poolWei = uint128(total);
+        emit Funded(msg.sender, msg.value);
+    }
+
+    /// @notice The EIP-712 digest that aggregators sign. It names this chain and this contract.
+    function digest(Result calldata result) public view returns (bytes32) {
+        bytes32[] memory scores = new bytes32[](result.scores.length);
+        for (uint256 i; i < scores.length; ++i) scores[i] = keccak256(abi.encode(SCORE_TYPE, result.scores[i]));
+        bytes32[] memory penalties = new bytes32[](result.penalties.length);
+        for (uint256 i; i < penalties.length; ++i) {
+            penalties[i] = keccak256(abi.encode(PENALTY_TYPE, result.penalties[i]));
+        }
+        bytes32 domain = keccak256(
+            abi.encode(DOMAIN_TYPE, keccak256("fedledger"), keccak256("1"), block.chainid, address(this))
+        );
+        bytes32 body = keccak256(
+            abi.encode(
+                RESULT_TYPE,
+                result.round,
+                keccak256(result.model),
+                keccak256(result.report),
+                keccak256(abi.encodePacked(scores)),
+                keccak256(abi.encodePacked(penalties))
+            )
+        );
+        return keccak256(abi.encodePacked("\x19\x01", domain, body));
+    }
+
+    // Internals
+
+    function _openRound() private {
+        State memory s = state;
+        (s.phase, s.awaited, s.submitted, s.dueNext) = (Phase.Open, s.dueNext, 0, 0);
+        ++s.round;
+        s.deadline = uint40(block.timestamp + DEADLINE_S);
+        state = s;
+        emit RoundOpened(s.round, s.deadline);
+    }
+
+    function _closeRound(uint32 round) private {
+        state.phase = Phase.Closed;
+        emit RoundClosed(round);
+    }
+
+    /// @dev An empty reason means that every round was done.
+    function _end(string memory reason) private {
+        uint128 refundWei = poolWei;
+        state.phase = Phase.Ended;
+        poolWei = 0;
+        members[OWNER].unclaimedWei += refundWei;
+        emit Ended(reason, refundWei);
+    }
+
+    /// @dev Pays for each rise of a running score above its previous high. A pool that falls short is shared pro rata.
+    /// Both divisions round down, in the pool's favour.
+    function _pay(uint32 round, Score[] calldata scores) private {
+        uint256[] memory dueWei = new uint256[](scores.length);
+        uint256 totalWei = 0;
+        for (uint256 i; i < scores.length; ++i) {
+            Member storage member = _submitter(round, scores[i].peer, i == 0 ? address(0) : scores[i - 1].peer);
+            int64 score = member.score + scores[i].amount;
+            member.score = score;
+            if (score > member.highScore) {
+                dueWei[i] = (uint256(uint64(score - member.highScore)) * REWARD_PER_HALVING_WEI) / HALVING;
+                totalWei += dueWei[i];
+                member.highScore = score;
+            }
+        }
+        uint128 availableWei = poolWei;
+        uint128 leftWei = availableWei;
+        for (uint256 i; i < scores.length; ++i) {
+            uint128 paidWei = uint128(totalWei > availableWei ? (dueWei[i] * availableWei) / totalWei : dueWei[i]);
+            if (paidWei > 0) members[scores[i].peer].unclaimedWei += paidWei;
+            leftWei -= paidWei;
+            emit Scored(round, scores[i].peer, scores[i].amount, paidWei);
+        }
+        poolWei = leftWei;
+    }
+
+    function _penalise(uint32 round, Penalty[] calldata penalties) private returns (uint256 burnedWei) {
+        for (uint256 i; i < penalties.length; ++i) {
+            Penalty calldata penalty = penalties[i];
+            Member storage member = _submitter(round, penalty.peer, i == 0 ? address(0) : penalties[i - 1].peer);
+            uint96 lostWei = penalty.slash ? member.stakeWei : 0;
+            member.status = Status.Suspended;
+            member.stakeWei -= lostWei;
+            --state.active;
+            --state.dueNext;
+            burnedWei += lostWei;
+            emit Penalised(round, penalty.peer, penalty.slash, lostWei);
+        }
+    }
+
+    function _send(address to, uint256 amountWei) private {
+        (bool sent, ) = to.call{value: amountWei}("");
+        require(sent, TransferFailed(to));
+    }
+
+    function _expect(uint32 round, Phase phase) private view returns (State memory s) {
+        s = state;
+        require(round == s.round, WrongRound(round, s.round));
+        require(s.phase == phase, WrongPhase(s.phase));
+    }
+
+    function _submitter(uint32 round, address peer, address previous) private view returns (Member storage member) {
+        require(peer > previous, OutOfOrder(peer));
+        member = members[peer];
+        require(member.submittedRound == round, DidNotSubmit(peer));
+    }
+
+    /// @dev Signers must rise, so none counts twice, whichever of a signature's two forms it comes in.
+    function _checkQuorum(bytes32 signed, bytes[] calldata signatures) private view {
+        require(signatures.length >= QUORUM, NoQuorum(signatures.length, QUORUM));
+        address previous = address(0);
+        for (uint256 i; i < signatures.length; ++i) {
+            bytes calldata signature = signatures[i];
+            require(signature.length == 65, BadLength(signature.length));
+            address signer = ecrecover(signed, uint8(signature[64]), bytes32(signature[:32]), bytes32(signature[32:64]));
+            require(isAggregator[signer], NotAggregator(signer));
+            require(signer > previous, OutOfOrder(signer));
+            previous = signer;
+        }
+    }
+}

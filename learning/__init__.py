@@ -1,0 +1,1 @@
+"""Tasks, training, aggregation and scoring: tensors in, tensors out."""

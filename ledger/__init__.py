@@ -1,0 +1,1 @@
+"""The chain: the contract's client, its history, and the local chain."""

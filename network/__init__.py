@@ -1,0 +1,1 @@
+"""A whole federation on one machine: programs, processes, ports and the run's folder."""

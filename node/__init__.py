@@ -1,0 +1,1 @@
+"""The roles: owner, peer, aggregator, auditor and reader of the ledger."""

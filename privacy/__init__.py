@@ -1,0 +1,1 @@
+"""Record-level differential privacy: DP-SGD, its accountant and the budget."""

@@ -1,0 +1,1 @@
+"""IPFS: verified blobs, sealing, and the local Kubo node."""
