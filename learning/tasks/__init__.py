@@ -1,1 +1,12 @@
-"""x"""
+"""The built-in tasks. Each is a public data set and the models that fit it."""
+
+from ...plan import Task as Choice
+from .digits import Digits
+from .fashion_mnist import FashionMnist
+from .task import Records, Task
+
+__all__ = ["Records", "Task", "load_task"]
+
+
+def load_task(choice: Choice, seed: int) -> Task:
+    return Digits(choice.model, seed) if choice.name == "digits" else FashionMnist(choice.model)

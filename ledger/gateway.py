@@ -1,0 +1,78 @@
+"""The JSON-RPC endpoint of the local chain. Transactions go through its journal, and cheat methods are refused."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from ..common.errors import FedledgerError
+from .local import LocalChain
+from .rpc import Refused
+
+MAX_BYTES = 2**20
+READS = frozenset(
+    "eth_blockNumber eth_call eth_chainId eth_estimateGas eth_feeHistory eth_gasPrice eth_getBalance "
+    "eth_getBlockByHash eth_getBlockByNumber eth_getCode eth_getLogs eth_getStorageAt eth_getTransactionByHash "
+    "eth_getTransactionCount eth_getTransactionReceipt eth_maxPriorityFeePerGas net_version web3_clientVersion".split()
+)
+
+
+def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
+    reply = {"jsonrpc": "2.0", "id": request.get("id") if isinstance(request, dict) else None}
+    try:
+        match request:
+            case {"method": "eth_sendRawTransaction", "params": [str(raw)]}:
+                return reply | {"result": chain.send(raw)}
+            case {"method": "eth_sendRawTransactionSync", "params": [str(raw)]}:
+                if receipt := chain.anvil.call("eth_getTransactionReceipt", chain.send(raw)):
+                    return reply | {"result": receipt}
+                raise Refused("the transaction is waiting for an earlier nonce")
+            case {"method": str(method)} if method in READS and isinstance(params := request.get("params", []), list):
+                return reply | {"result": chain.anvil.call(method, *params)}
+            case _:
+                raise Refused("this chain does not serve that method")
+    except (FedledgerError, OSError) as error:
+        return reply | {"error": {"code": -32000, "message": str(error), "data": getattr(error, "data", None)}}
+
+
+@contextmanager
+def serve(chain: LocalChain) -> Iterator[str]:
+    """Serve on a free loopback port, and yield the URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+        wbufsize = -1
+
+        def do_POST(self) -> None:
+            try:
+                if not 0 <= (length := int(self.headers.get("Content-Length", ""))) <= MAX_BYTES:
+                    return self.send_error(413)
+                asked = json.loads(self.rfile.read(length))
+            except (ValueError, RecursionError):
+                return self.send_error(400)
+            reply = [_answer(chain, each) for each in asked] if isinstance(asked, list) else _answer(chain, asked)
+            body = json.dumps(reply).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            pass  # A client was killed while it waited.
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,158 @@
+"""A federation's whole history, rebuilt from its contract's events."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ..common import cid
+from ..common.files import check_format
+from .abi import Event, checksummed
+from .results import Result
+
+FORMAT = 1
+NO_PRIVACY = 2**32 - 1
+"""What a peer that trains without privacy states in place of its epsilon."""
+
+
+class Terms(NamedTuple):
+    rounds: int
+    deadline_s: int
+    min_peers: int
+    stake_wei: int
+    reward_per_halving_wei: int
+
+
+@dataclass
+class Member:
+    address: str
+    name: str
+    records: int
+    status: Literal["admitted", "active", "suspended"] = "admitted"
+    due_round: int = 0
+    epsilon: float | None = 0.0
+    score: int = 0
+    stake_wei: int = 0
+    earned_wei: int = 0
+    slashed_wei: int = 0
+    withdrawn_wei: int = 0
+
+
+@dataclass
+class Round:
+    number: int
+    base: str
+    """The CID of the model that the round starts from."""
+    submissions: dict[str, str] = field(default_factory=dict)
+    closed: bool = False
+    scores: dict[str, int] = field(default_factory=dict)
+    paid_wei: dict[str, int] = field(default_factory=dict)
+    penalties: dict[str, bool] = field(default_factory=dict)
+    burned_wei: dict[str, int] = field(default_factory=dict)
+    funded_wei: int = 0
+    result: Result | None = None
+    signatures: tuple[bytes, ...] = ()
+    transactions: dict[str, None] = field(default_factory=dict)
+    """In their order, so that the one that finalized the round is the last."""
+
+
+class History:
+    def __init__(self, created: Event) -> None:
+        values = created.values
+        check_format("the contract", values["format"], FORMAT)
+        self.owner: str = values["owner"]
+        self.terms = Terms(*values["terms"])
+        self.aggregators: list[str] = [checksummed(address) for address in values["aggregators"]]
+        self.charter = cid.from_bytes(values["plan"])
+        self.members: dict[str, Member] = {}
+        self.rounds: list[Round] = []
+        self.ended: str | None = None
+        """Why the federation ended, which is empty if it did every round."""
+        self.pool_wei = self.first_pool_wei = self.refund_wei = self.withdrawn_wei = 0
+        self.position = created.position
+        self._first_model = cid.from_bytes(values["model"])
+
+    @property
+    def quorum(self) -> int:
+        return len(self.aggregators) // 2 + 1
+
+    @property
+    def finalized(self) -> list[Round]:
+        return self.rounds[:-1] if self.rounds and self.rounds[-1].result is None else self.rounds
+
+    @property
+    def current(self) -> Round | None:
+        """The round in progress."""
+        return self.rounds[-1] if self.rounds and self.rounds[-1].result is None and self.ended is None else None
+
+    @property
+    def awaited(self) -> list[Member]:
+        """The peers that the open round waits for."""
+        if self.current is None or self.current.closed:
+            return []
+        return [m for m in self.members.values() if m.status == "active" and m.due_round == self.current.number]
+
+    def model(self, number: int) -> str:
+        """The CID of the model after a finalized round, or of the first model for 0."""
+        result = self.rounds[number - 1].result if number else None
+        return result.model if result else self._first_model
+
+    def apply(self, event: Event) -> None:
+        """Take in the next event. One that was seen before changes nothing."""
+        if event.position <= self.position:
+            return
+        self.position = event.position
+        values = event.values
+        match event.name:
+            case "Funded":
+                self.pool_wei += values["amountWei"]
+                if self.rounds:
+                    self.rounds[-1].funded_wei += values["amountWei"]
+                else:
+                    self.first_pool_wei += values["amountWei"]
+            case "Admitted":
+                name = values["name"].decode(errors="replace")
+                self.members[values["peer"]] = Member(values["peer"], name, values["records"])
+            case "Joined":
+                member = self.members[values["peer"]]
+                member.status, member.due_round = "active", values["dueRound"]
+                member.stake_wei += values["addedStakeWei"]
+            case "Reinstated":
+                self.members[values["peer"]].status = "admitted"
+            case "RoundOpened":
+                self.rounds.append(Round(values["round"], self.model(values["round"] - 1)))
+            case "Ended":
+                self.ended = values["reason"].decode(errors="replace")
+                self.pool_wei -= values["refundWei"]
+                self.refund_wei = values["refundWei"]
+            case "Withdrawn":
+                self.withdrawn_wei += values["payWei"]
+                if member := self.members.get(values["account"]):
+                    member.withdrawn_wei += values["payWei"]
+                    member.stake_wei -= values["stakeWei"]
+            case _:
+                self._apply_to_round(self.rounds[-1], event)
+
+    def _apply_to_round(self, current: Round, event: Event) -> None:
+        current.transactions[event.transaction] = None
+        values, peer = event.values, event.values.get("peer", "")
+        match event.name:
+            case "Submitted":
+                current.submissions[peer] = cid.from_bytes(values["cid"])
+                member, spent = self.members[peer], values["microEpsilon"]
+                member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
+            case "RoundClosed":
+                current.closed = True
+            case "Scored":
+                current.scores[peer], current.paid_wei[peer] = values["score"], values["paidWei"]
+                self.members[peer].score += values["score"]
+                self.members[peer].earned_wei += values["paidWei"]
+                self.pool_wei -= values["paidWei"]
+            case "Penalised":
+                current.penalties[peer], current.burned_wei[peer] = values["slash"], values["burnedWei"]
+                member = self.members[peer]
+                member.status = "suspended"
+                member.stake_wei -= values["burnedWei"]
+                member.slashed_wei += values["burnedWei"]
+            case "Finalized":
+                booked = tuple(current.scores.items()), tuple(current.penalties.items())
+                current.result = Result.from_abi(current.number, values["model"], values["report"], *booked)
+                current.signatures = values["signatures"]

@@ -1,0 +1,42 @@
+"""The local chain's write-ahead journal. It is the chain's lasting form: replaying it rebuilds every block."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from ..common.files import Document, write
+
+
+class Entry(Document):
+    """One block: a signed transaction, or a grant of funds to new accounts."""
+
+    what = "the local chain's journal"
+    time: int
+    method: Literal["eth_sendRawTransaction", "anvil_setBalance"]
+    calls: list[list[str]]
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            write(path, b"")
+        self._path = path
+        # A last line without its end was cut short by a crash, and so was never sent to the chain.
+        self._size = path.read_bytes().rfind(b"\n") + 1
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def entries(self, offset: int) -> list[Entry]:
+        return [Entry.decode(line) for line in self._path.read_bytes()[offset : self._size].splitlines()]
+
+    def append(self, entry: Entry) -> None:
+        """On return the entry is on disk."""
+        line = entry.encode() + b"\n"
+        with self._path.open("r+b") as file:
+            file.seek(self._size)
+            file.write(line)
+            file.truncate()
+            os.fsync(file.fileno())
+        self._size += len(line)

@@ -1,0 +1,85 @@
+"""A chain on this machine: Anvil, made durable.
+
+Anvil keeps its state in memory. So every transaction goes into a journal before Anvil sees it, and a receipt that
+anyone has seen survives any crash. A snapshot from the last clean stop only saves the time of replaying.
+"""
+
+import gzip
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..common.child import tethered
+from ..common.errors import FedledgerError
+from ..common.files import write
+from .journal import Entry, Journal
+from .rpc import Refused, Rpc
+
+_OPTIONS = (
+    *("--host", "127.0.0.1", "--port", "0", "--no-cors", "--accounts", "0", "--no-mining", "--prune-history"),
+    # The journal replays to the same chain only under the same rules.
+    *("--chain-id", "31337", "--hardfork", "prague", "--timestamp", "0", "--gas-limit", "30000000"),
+)
+
+
+class LocalChain:
+    def __init__(self, port: int, journal: Journal, replay_from: int) -> None:
+        self.anvil = Rpc(f"http://127.0.0.1:{port}")
+        self.websocket_url = f"ws://127.0.0.1:{port}"
+        self._journal = journal
+        self._lock = threading.Lock()
+        self._time = int(self.anvil.call("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
+        for entry in journal.entries(replay_from):
+            with suppress(Refused):  # As it was the first time.
+                self._mine(entry)
+
+    def fund(self, addresses: Sequence[str], amount_wei: int) -> None:
+        self._record("anvil_setBalance", [[address, hex(amount_wei)] for address in addresses])
+
+    def send(self, raw: str) -> str:
+        """Mine a signed transaction, and return its hash."""
+        return self._record("eth_sendRawTransaction", [[raw]])
+
+    def save(self, folder: Path) -> None:
+        """Write a snapshot, named for the part of the journal that it covers, and drop older ones."""
+        with self._lock:
+            path = folder / f"snapshot-{self._journal.size}.json"
+            if not path.exists():
+                write(path, gzip.decompress(bytes.fromhex(self.anvil.call("anvil_dumpState")[2:])))
+        for older in set(folder.glob("snapshot-*.json")) - {path}:
+            older.unlink()
+
+    def _record(self, method: Any, calls: list[list[str]]) -> Any:
+        with self._lock:
+            entry = Entry(time=max(self._time, int(time.time())), method=method, calls=calls)
+            self._journal.append(entry)
+            return self._mine(entry)
+
+    def _mine(self, entry: Entry) -> Any:
+        replies = [self.anvil.call(entry.method, *call) for call in entry.calls]
+        self.anvil.call("evm_mine", entry.time)
+        self._time = entry.time
+        return replies[0]
+
+
+@contextmanager
+def local_chain(program: Path, folder: Path, log: Path) -> Iterator[LocalChain]:
+    """Run the chain that `folder` holds, or a new one."""
+    folder.mkdir(exist_ok=True)
+    journal = Journal(folder / "journal.jsonl")
+    covered = max((int(path.stem.partition("-")[2]) for path in folder.glob("snapshot-*.json")), default=0)
+    if covered > journal.size:
+        raise FedledgerError(f"{folder}/journal.jsonl has lost its end: restore it from a backup.")
+    snapshot = ("--load-state", folder / f"snapshot-{covered}.json") if covered else ()
+    with tethered("Anvil", [program, *_OPTIONS, *snapshot], log) as anvil:
+        port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
+        chain = LocalChain(int(port), journal, covered)
+        try:
+            yield chain
+        finally:
+            with suppress(FedledgerError, OSError):  # The journal has it all.
+                chain.save(folder)
