@@ -3,6 +3,9 @@
 A vote is a replica's signature on a result that it has recomputed, and the first vote for a result is its proposal.
 The contract takes the first result with a quorum of votes, so a replica may vote for more than one.
 
+A quorum is enough, so only those who signed the last round are on duty and settle the next as soon as it closes.
+A spare steps in when a proposal has waited a moment, and is on duty from then on.
+
 Votes travel in the Raft log, where the leader proposes. A leader can keep its seat and still stall or lie. So once
 a replica has refused a proposal or run out of patience, votes also travel as chain events, and the replicas take
 turns to propose.
@@ -11,12 +14,19 @@ turns to propose.
 from collections import Counter, deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Generic, Literal, TypeVar
 
 R = TypeVar("R", bound=Hashable)
 
 KEPT_VOTES = 8  # For each replica, so that a liar cannot fill another's memory.
 RESEND_S = 1.0
+SPARE_WAIT_S = 0.25
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Settle the round ahead of the proposal, so that checking one with the same numbers takes no time."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,11 @@ class Finalize(Generic[R]):
 
 
 class Ballot(Generic[R]):
-    def __init__(self, me: str, replicas: Sequence[str], number: int, patience_s: float) -> None:
+    def __init__(self, me: str, replicas: Sequence[str], number: int, patience_s: float, on_duty: bool) -> None:
         self._me = me
+        self._unprepared = on_duty
+        self._wait_s = 0.0 if on_duty else SPARE_WAIT_S
+        self._verify_at: float | None = None
         self._patience_s = patience_s
         self._replicas = len(replicas)
         self._place = (replicas.index(me) + number) % len(replicas)
@@ -76,7 +89,9 @@ class Ballot(Generic[R]):
         self._refused_at = {r: at for r, at in self._refused_at.items() if now - at < self._patience_s} | {result: now}
         self._refusals.update(self._signatures(result).keys())
 
-    def next(self, now: float, leading: bool, term: int) -> Propose | Verify[R] | Publish[R] | Finalize[R] | None:
+    def next(
+        self, now: float, leading: bool, term: int
+    ) -> Prepare | Propose | Verify[R] | Publish[R] | Finalize[R] | None:
         """What to do now. `term` is Raft's, or 0 while there is no leader."""
         if self._closed_at is None:
             return None
@@ -85,7 +100,8 @@ class Ballot(Generic[R]):
             self._finalize(now, leading)
             or self._publish(now, term, impatient=turn > 0 or bool(self._refusals))
             or self._propose(turn, leading)
-            or self._verify(now)
+            or self._verify(now, leading)
+            or self._prepare()
         )
 
     def _signatures(self, result: R) -> dict[str, bytes]:
@@ -128,11 +144,16 @@ class Ballot(Generic[R]):
             return Propose()
         return None
 
-    def _verify(self, now: float) -> Verify[R] | None:
-        if self._carried() is not None:
+    def _verify(self, now: float, leading: bool) -> Verify[R] | None:
+        if not self._results() or self._carried() is not None:
             return None
-        for result in self._results():
-            lapsed = now - self._refused_at.get(result, now - self._patience_s) >= self._patience_s
-            if lapsed and self._me not in self._signatures(result):
+        if self._verify_at is None:
+            self._verify_at = now if leading else now + self._wait_s
+        for result in self._results() if now >= self._verify_at else ():
+            if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in self._signatures(result):
                 return Verify(result)
         return None
+
+    def _prepare(self) -> Prepare | None:
+        due, self._unprepared = self._unprepared and not self._results(), False
+        return Prepare() if due else None

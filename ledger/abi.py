@@ -58,8 +58,12 @@ def event(log: dict[str, Any]) -> Event:
     name, fields, indexed, others = _layout(log["topics"][0])
     topics = bytes.fromhex("".join(topic[2:] for topic in log["topics"][1:]))
     values = (*decode(indexed, topics), *decode(others, bytes.fromhex(log["data"][2:])))
-    position = int(log["blockNumber"], 16), int(log["logIndex"], 16)
-    return Event(name, dict(zip(fields, map(_readable, [*indexed, *others], values), strict=True)), position, log["transactionHash"])
+    named = dict(zip(fields, map(_readable, [*indexed, *others], values), strict=True))
+    return Event(name, named, position(log), log["transactionHash"])
+
+
+def position(log: dict[str, Any]) -> tuple[int, int]:
+    return int(log["blockNumber"], 16), int(log["logIndex"], 16)
 
 
 @cache

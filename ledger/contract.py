@@ -26,6 +26,8 @@ class Contract:
         self.rpc = rpc
         self.address: str = abi.checksummed(address)
         self.domain = Domain(int(rpc.call("eth_chainId"), 16), self.address)
+        self.written = (0, 0)
+        """The position of the last event that this client caused."""
 
     @classmethod
     def deploy(
@@ -54,8 +56,15 @@ class Contract:
             history.apply(event)
         return history
 
-    def balance_wei(self) -> int:
-        return int(self.rpc.call("eth_getBalance", self.address, "latest"), 16)
+    def snapshot(self) -> tuple[History, int]:
+        """The history, and the contract's balance in wei at its end, even while transactions go on."""
+        history = self.history()
+        while True:
+            balance_wei = int(self.rpc.call("eth_getBalance", self.address, "latest"), 16)
+            if not (later := self.events(history.position[0] + 1)):
+                return history, balance_wei
+            for event in later:
+                history.apply(event)
 
     def gas(self, rounds: Sequence[Round]) -> list[int]:
         """What all of each round's transactions used."""
@@ -66,9 +75,10 @@ class Contract:
 
     def send(self, wallet: Wallet, function: str, *arguments: Any, value_wei: int = 0, gas: int | None = None) -> None:
         try:
-            wallet.send(self.address, abi.call(function, *arguments), value_wei, gas)
+            receipt = wallet.send(self.address, abi.call(function, *arguments), value_wei, gas)
         except Refused as refusal:
             raise Refused(f"{function}: {refusal}") from None
+        self.written = max([self.written, *map(abi.position, receipt["logs"])])
 
     def admit(self, owner: Wallet, admissions: Sequence[tuple[str, int, str]]) -> None:
         """Admit peers, each given as its address, its number of records and its name."""

@@ -30,6 +30,7 @@ class Member:
     due_round: int = 0
     epsilon: float | None = 0.0
     score: int = 0
+    high_score: int = 0
     stake_wei: int = 0
     earned_wei: int = 0
     slashed_wei: int = 0
@@ -41,9 +42,12 @@ class Round:
     number: int
     base: str
     """The CID of the model that the round starts from."""
+    suspended: frozenset[str]
     submissions: dict[str, str] = field(default_factory=dict)
     closed: bool = False
     scores: dict[str, int] = field(default_factory=dict)
+    rises: dict[str, int] = field(default_factory=dict)
+    """How far each running score rose above its previous high, which is what is paid for."""
     paid_wei: dict[str, int] = field(default_factory=dict)
     penalties: dict[str, bool] = field(default_factory=dict)
     burned_wei: dict[str, int] = field(default_factory=dict)
@@ -96,9 +100,7 @@ class History:
         return result.model if result else self._first_model
 
     def apply(self, event: Event) -> None:
-        """Take in the next event. One that was seen before changes nothing."""
-        if event.position <= self.position:
-            return
+        """Take in the next event."""
         self.position = event.position
         values = event.values
         match event.name:
@@ -118,7 +120,8 @@ class History:
             case "Reinstated":
                 self.members[values["peer"]].status = "admitted"
             case "RoundOpened":
-                self.rounds.append(Round(values["round"], self.model(values["round"] - 1)))
+                suspended = frozenset(m.address for m in self.members.values() if m.status == "suspended")
+                self.rounds.append(Round(values["round"], self.model(values["round"] - 1), suspended))
             case "Ended":
                 self.ended = values["reason"].decode(errors="replace")
                 self.pool_wei -= values["refundWei"]
@@ -143,8 +146,11 @@ class History:
                 current.closed = True
             case "Scored":
                 current.scores[peer], current.paid_wei[peer] = values["score"], values["paidWei"]
-                self.members[peer].score += values["score"]
-                self.members[peer].earned_wei += values["paidWei"]
+                member = self.members[peer]
+                member.score += values["score"]
+                current.rises[peer] = max(0, member.score - member.high_score)
+                member.high_score += current.rises[peer]
+                member.earned_wei += values["paidWei"]
                 self.pool_wei -= values["paidWei"]
             case "Penalised":
                 current.penalties[peer], current.burned_wei[peer] = values["slash"], values["burnedWei"]

@@ -1,0 +1,174 @@
+"""An aggregator replica: does the I/O that the ballot asks for, round after round."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import Field
+
+from ..common.errors import FedledgerError
+from ..common.files import Document, Unreadable
+from ..consensus.log import RaftLog
+from ..consensus.round import Ballot, Finalize, Prepare, Propose, Publish, Verify
+from ..ledger.abi import Event
+from ..ledger.history import Round
+from ..ledger.results import Result
+from ..ledger.rpc import Refused
+from ..ledger.wallet import Wallet
+from ..ledger.watch import Watch
+from ..storage.blobs import StorageDown
+from .federation import Federation
+from .settler import Settler
+
+log = logging.getLogger(__name__)
+
+TICK_S = 0.1
+
+
+class Vote(Document):
+    what = "a vote"
+    result: Result
+    signature: str = Field(pattern="^[0-9a-f]{130}$")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where this replica and the others speak Raft."""
+
+    address: str
+    others: Sequence[str]
+    password: str
+    folder: Path
+
+
+class Aggregator:
+    def __init__(self, federation: Federation, watch: Watch, key: str, reader_key: str, cluster: Cluster) -> None:
+        self._federation, self._contract, self._history = federation, federation.contract, federation.history
+        self._watch = watch
+        self._key = key
+        self._wallet = Wallet(self._contract.rpc, key)
+        self._raft = RaftLog(cluster.address, cluster.others, cluster.password, cluster.folder, self._post, watch.post)
+        self.settler = Settler(federation, reader_key)
+        self._number, self._close_at, self._leading = 0, 0.0, False
+        self._early: dict[str, tuple[Result, bytes]] = {}
+        self._ballot: Ballot[Result] | None = None
+        watch.on_event = self._on_event
+
+    def run(self) -> None:
+        """Take part until the federation ends."""
+        try:
+            for event in self._contract.events(self._history.position[0]):
+                self._on_event(event)
+            while self._history.ended is None:
+                with self._watch.racing():
+                    busy = self._step()
+                self._watch.wait(0 if busy else TICK_S)
+        finally:
+            self._raft.close()
+
+    def _step(self) -> bool:
+        """Do the next thing, and say whether there was one."""
+        if self._leading != self._raft.leading:
+            self._leading = self._raft.leading
+            log.info("%s in term %d", "leading" if self._leading else "following", self._raft.term)
+        if (current := self._history.current) is None:
+            return False
+        if self._ballot is None or current.number != self._number:
+            self._ballot = self._begin(current)
+        if peer := next((peer for peer in current.submissions if peer not in self.settler.findings), None):
+            if self.settler.examine(current, peer).size_bytes:
+                self._federation.blobs.pin(current.submissions[peer])
+            return True
+        if not current.closed:
+            self._close_if_late(current)
+            return False
+        self._ballot.closed(time.monotonic())
+        return self._act(current, self._ballot)
+
+    def _begin(self, current: Round) -> Ballot[Result]:
+        self.settler.follow(current.number - 1)
+        self._number = current.number
+        # By this replica's own clock, so that peers get a whole deadline after everything was down.
+        self._close_at = time.monotonic() + self._history.terms.deadline_s
+        on_duty, me = True, self._wallet.address
+        if current.number > 1 and (last := self._history.rounds[current.number - 2]).result:
+            on_duty = me in {self._contract.domain.signer(last.result, signature) for signature in last.signatures}
+        patience_s = self._federation.plan.round.patience_s
+        ballot: Ballot[Result] = Ballot(me, self._history.aggregators, current.number, patience_s, on_duty)
+        for signer, (result, signature) in self._early.items():
+            if result.round == current.number:
+                ballot.heard(signer, result, signature)
+        return ballot
+
+    def _close_if_late(self, current: Round) -> None:
+        due = self._close_at + (0 if self._leading else 1)
+        if time.monotonic() > due and len(current.submissions) >= self._history.terms.min_peers:
+            self._close_at = time.monotonic() + 1
+            with suppress(Refused):  # Another was first, or the chain's clock is behind ours.
+                self._contract.send(self._wallet, "closeRound", current.number, gas=100_000)
+
+    def _act(self, current: Round, ballot: Ballot[Result]) -> bool:
+        match ballot.next(time.monotonic(), self._leading, self._raft.term):
+            case Prepare():
+                self.settler.prepare(current)
+            case Propose():
+                self._sign(ballot, self.settler.propose(current), "proposed")
+            case Verify(result):
+                self._verify(current, ballot, result)
+            case Publish(result, signature, "raft"):
+                self._raft.publish(Vote(result=result, signature=signature.hex()).encode().decode())
+            case Publish(result, signature):
+                log.warning("round %d: voting through the chain", current.number)
+                self._contract.send(self._wallet, "vote", result.to_abi(), signature)
+            case Finalize(result, signatures):
+                self._contract.finalize(self._wallet, result, signatures)
+                log.info("round %d: finalized", current.number)
+            case None:
+                return False
+        return True
+
+    def _verify(self, current: Round, ballot: Ballot[Result], result: Result) -> None:
+        try:
+            report = self.settler.verify(current, result)
+            for cid in result.model, result.report, report.workings:
+                self._federation.blobs.pin(cid)
+        except StorageDown:
+            raise
+        except FedledgerError as error:
+            log.warning("round %d: refused %s: %s", current.number, result.report, error)
+            ballot.refused(result, time.monotonic())
+        else:
+            self._sign(ballot, result, "verified")
+
+    def _sign(self, ballot: Ballot[Result], result: Result, why: str) -> None:
+        ballot.signed(result, self._contract.domain.sign(result, self._key))
+        log.info("round %d: %s %s", result.round, why, result.report)
+
+    def _post(self, message: str) -> None:
+        """Called in Raft's thread, which must stay free for heartbeats."""
+        self._watch.post(partial(self._on_message, message))
+
+    def _on_message(self, message: str) -> None:
+        with suppress(Unreadable, UnicodeError):
+            vote = Vote.decode(message.encode())
+            self._hear(vote.result, bytes.fromhex(vote.signature))
+
+    def _on_event(self, event: Event) -> None:
+        if event.name == "Voted":
+            with suppress(ValueError):
+                self._hear(Result.from_abi(*event.values["result"]), event.values["signature"])
+
+    def _hear(self, result: Result, signature: bytes) -> None:
+        if result.round < self._number:
+            return
+        signer = self._contract.domain.signer(result, signature)
+        if signer is None or signer not in self._history.aggregators:
+            return
+        if self._ballot and result.round == self._number:
+            self._ballot.heard(signer, result, signature)
+        else:
+            self._early[signer] = result, signature

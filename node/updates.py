@@ -1,0 +1,67 @@
+"""An update as a sealed file: how a peer packs it, and what a replica finds in it."""
+
+from dataclasses import dataclass
+
+from pydantic import Field
+from torch import Tensor
+
+from ..common.files import Document, Unreadable
+from ..learning.state import Update
+from ..learning.weights import WrongTensors, parse
+from ..ledger.history import Round
+from ..storage.blobs import TooLarge, Unavailable
+from ..storage.sealing import seal, unseal
+from .documents import Verdict
+from .federation import Federation
+
+MAX_CHANGE = 1e9  # Far above any training, and low enough that sums of updates stay finite.
+
+
+class UpdateHeader(Document):
+    what = "the update"
+    chain: int
+    contract: str
+    round: int
+    base: str
+    sender: str
+    records: int = Field(ge=1)
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    size_bytes: int = 0
+    update: Update | None = None
+    cause: str = ""
+
+
+def header_for(federation: Federation, current: Round, sender: str, records: int) -> UpdateHeader:
+    domain = federation.contract.domain
+    where = {"chain": domain.chain, "contract": domain.contract, "round": current.number, "base": current.base}
+    return UpdateHeader(**where, sender=sender, records=records)
+
+
+def pack(federation: Federation, header: UpdateHeader, change: Tensor) -> bytes:
+    return seal(federation.network.encode(change, header.encode().decode()), federation.charter.reader)
+
+
+def examine(federation: Federation, current: Round, peer: str, reader_key: str) -> Finding:
+    """Fetch and judge one submission. Whatever the peer sent, this gives a verdict."""
+    try:
+        sealed = federation.blobs.get(current.submissions[peer], federation.network.max_file_bytes)
+    except Unavailable as error:
+        return Finding("too-large" if isinstance(error, TooLarge) else "missing", cause=str(error))
+    try:
+        text, tensors = parse(unseal(sealed, reader_key))
+        header = UpdateHeader.decode(text.encode())
+        if header.sender.lower() != peer.lower():
+            return Finding("copied", len(sealed))
+        if header != header_for(federation, current, peer, header.records):
+            return Finding("stale", len(sealed))
+        change = federation.network.decode(tensors)
+    except Unreadable as error:
+        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", len(sealed))
+    if not change.abs().max() <= MAX_CHANGE:
+        return Finding("non-finite", len(sealed))
+    records = min(header.records, federation.history.members[peer].records)
+    return Finding("usable", len(sealed), Update(peer, records, change))
