@@ -1,0 +1,129 @@
+"""Calls to Kubo's API, each bounded in time and memory whatever the server does."""
+
+import ipaddress
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlsplit
+
+from ipfshttpclient.exceptions import CommunicationError
+from ipfshttpclient.http_requests import ClientSync
+from multiaddr.exceptions import Error as MultiaddrError
+
+from ..common.errors import BadInput, FedledgerError
+
+_READ_BYTES = 2**20
+_ERROR_BYTES = 1000
+# Kubo enforces a call's time limit itself. A node that has not said so this much later has failed.
+_GRACE_S = 1.0
+
+
+class StorageDown(FedledgerError):
+    """The IPFS node cannot be reached or has failed. That says nothing about any file."""
+
+
+class Refused(StorageDown):
+    """The node answered a call with an error."""
+
+
+class Upload:
+    """One file as a multipart body, which is sent without a copy. `boundary` must not occur in `data`."""
+
+    def __init__(self, data: bytes, boundary: str) -> None:
+        self.headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+        head = f'--{boundary}\r\nContent-Disposition: form-data; name="file"; filename=""\r\n\r\n'
+        self._parts = (head.encode(), data, f"\r\n--{boundary}--\r\n".encode())
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+
+class Rpc(ClientSync):
+    """ipfshttpclient's transport. The client on top of it would read an answer or an error of any length."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            super().__init__(_multiaddr(address), "api/v0")
+        except (ValueError, MultiaddrError):
+            raise BadInput(
+                f"{address!r} is not the address of an IPFS node's API. "
+                "Write it as http://127.0.0.1:5001 or /ip4/127.0.0.1/tcp/5001."
+            ) from None
+        self._address = address
+        self.open_session()
+
+    def call(
+        self, command: str, options: Mapping[str, str], max_bytes: int, timeout_s: float, upload: Upload | None = None
+    ) -> bytes:
+        """The node's answer. One longer than `max_bytes` is cut short, somewhere past that length."""
+        params = [*options.items(), ("timeout", f"{timeout_s:.6f}s")]
+        wait_s = timeout_s + _GRACE_S
+        answer: Future[bytes] = Future()
+
+        def receive() -> None:
+            try:
+                answer.set_result(self._exchange(command, params, upload, max_bytes, wait_s))
+            except Exception as error:
+                answer.set_exception(error)
+
+        # A socket's timeout starts afresh with every byte, so only a wait from outside bounds the whole.
+        threading.Thread(target=receive, name="ipfs", daemon=True).start()
+        try:
+            return answer.result(wait_s)
+        except (OSError, CommunicationError) as error:
+            cause = str(error) or f"nothing after {wait_s:.1f} s"
+            raise StorageDown(f"The IPFS node at {self._address} does not answer: {cause}") from error
+
+    def _exchange(
+        self, command: str, params: list[tuple[str, str]], upload: Upload | None, max_bytes: int, timeout_s: float
+    ) -> bytes:
+        body: Any = upload
+        headers = upload.headers if upload else None
+        (response,), chunks = self._request(
+            "POST", command, params, auth=None, data=body, headers=headers, timeout=timeout_s, chunk_size=_READ_BYTES
+        )
+        with closing(response):
+            return _read(chunks, max_bytes)
+
+    def _make_session(self) -> Any:
+        session = super()._make_session()
+        session.trust_env = False  # No proxy from the environment.
+        session.hooks["response"].append(self._check_status)  # A hook runs before any redirect is followed.
+        adapter: Any = session.adapters["http://"]  # It serves every scheme.
+        adapter.poolmanager.connection_pool_kw.pop("strict", None)  # urllib3 2 warns about it.
+        return session
+
+    def _check_status(self, response: Any, **_: Any) -> None:
+        if response.status_code != 200:
+            with closing(response):
+                text = _read(response.iter_content(_ERROR_BYTES), _ERROR_BYTES).decode(errors="replace").strip()
+            kind = Refused if response.status_code == 500 else StorageDown
+            raise kind(f"The IPFS node at {self._address} answered {response.status_code}: {text}")
+
+
+def _read(chunks: Iterator[bytes], max_bytes: int) -> bytes:
+    parts: list[bytes] = []
+    for chunk in chunks:
+        parts.append(chunk)
+        max_bytes -= len(chunk)
+        if max_bytes < 0:
+            break
+    return b"".join(parts)
+
+
+def _multiaddr(address: str) -> str:
+    if address.startswith("/"):
+        return address
+    url = urlsplit(address)
+    if url.scheme not in ("http", "https") or not url.hostname or not url.port or url.path.strip("/") or url.username:
+        raise ValueError(address)
+    try:
+        protocol = f"ip{ipaddress.ip_address(url.hostname).version}"
+    except ValueError:
+        protocol = "dns"
+    return f"/{protocol}/{url.hostname}/tcp/{url.port}/{url.scheme}"
