@@ -109,7 +109,9 @@ class Ballot(Generic[R]):
 
     def _results(self) -> list[R]:
         """Those of the replicas that were refused least come first, so that a liar cannot keep the others busy."""
-        return [result for name in sorted(self._votes, key=self._refusals.__getitem__) for result, _ in self._votes[name]]
+        return [
+            result for name in sorted(self._votes, key=self._refusals.__getitem__) for result, _ in self._votes[name]
+        ]
 
     def _carried(self) -> R | None:
         return next((r for r in self._results() if len(self._signatures(r)) > self._replicas // 2), None)
@@ -150,7 +152,9 @@ class Ballot(Generic[R]):
         if self._verify_at is None:
             self._verify_at = now if leading else now + self._wait_s
         for result in self._results() if now >= self._verify_at else ():
-            if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in self._signatures(result):
+            if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in self._signatures(
+                result
+            ):
                 return Verify(result)
         return None
 

@@ -1,5 +1,6 @@
 """A federation's whole history, rebuilt from its contract's events."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -45,6 +46,8 @@ class Round:
     suspended: frozenset[str]
     submissions: dict[str, str] = field(default_factory=dict)
     closed: bool = False
+    votes: list[tuple[Result, bytes]] = field(default_factory=list)
+    """Those that went through the chain, with signatures that nobody has checked."""
     scores: dict[str, int] = field(default_factory=dict)
     rises: dict[str, int] = field(default_factory=dict)
     """How far each running score rose above its previous high, which is what is paid for."""
@@ -144,6 +147,9 @@ class History:
                 member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
             case "RoundClosed":
                 current.closed = True
+            case "Voted":
+                with suppress(ValueError):  # The contract passes on whatever an aggregator gives it.
+                    current.votes.append((Result.from_abi(*values["result"]), values["signature"]))
             case "Scored":
                 current.scores[peer], current.paid_wei[peer] = values["score"], values["paidWei"]
                 member = self.members[peer]

@@ -32,7 +32,6 @@ class Watch:
         except (OSError, WebSocketException) as error:
             raise ChainDown(f"cannot follow the chain at {websocket_url}: {error}") from None
         self.history = contract.history()  # After subscribing, so that no event falls between the two.
-        self.on_event: Callable[[Event], object] = lambda _: None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def post(self, action: Callable[[], object] = lambda: None) -> None:
@@ -72,7 +71,6 @@ class Watch:
     def _take(self, event: Event) -> None:
         if event.position > self.history.position:
             self.history.apply(event)
-            self.on_event(event)
 
     def _listen(self) -> None:
         try:

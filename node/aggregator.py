@@ -14,7 +14,6 @@ from ..common.errors import FedledgerError
 from ..common.files import Document, Unreadable
 from ..consensus.log import RaftLog
 from ..consensus.round import Ballot, Finalize, Prepare, Propose, Publish, Verify
-from ..ledger.abi import Event
 from ..ledger.history import Round
 from ..ledger.results import Result
 from ..ledger.rpc import Refused
@@ -53,16 +52,13 @@ class Aggregator:
         self._wallet = Wallet(self._contract.rpc, key)
         self._raft = RaftLog(cluster.address, cluster.others, cluster.password, cluster.folder, self._post, watch.post)
         self.settler = Settler(federation, reader_key)
-        self._number, self._close_at, self._leading = 0, 0.0, False
+        self._number, self._votes_heard, self._close_at, self._leading = 0, 0, 0.0, False
         self._early: dict[str, tuple[Result, bytes]] = {}
         self._ballot: Ballot[Result] | None = None
-        watch.on_event = self._on_event
 
     def run(self) -> None:
         """Take part until the federation ends."""
         try:
-            for event in self._contract.events(self._history.position[0]):
-                self._on_event(event)
             while self._history.ended is None:
                 with self._watch.racing():
                     busy = self._step()
@@ -86,12 +82,15 @@ class Aggregator:
         if not current.closed:
             self._close_if_late(current)
             return False
+        for vote in current.votes[self._votes_heard :]:
+            self._hear(*vote)
+        self._votes_heard = len(current.votes)
         self._ballot.closed(time.monotonic())
         return self._act(current, self._ballot)
 
     def _begin(self, current: Round) -> Ballot[Result]:
         self.settler.follow(current.number - 1)
-        self._number = current.number
+        self._number, self._votes_heard = current.number, 0
         # By this replica's own clock, so that peers get a whole deadline after everything was down.
         self._close_at = time.monotonic() + self._history.terms.deadline_s
         on_duty, me = True, self._wallet.address
@@ -156,11 +155,6 @@ class Aggregator:
         with suppress(Unreadable, UnicodeError):
             vote = Vote.decode(message.encode())
             self._hear(vote.result, bytes.fromhex(vote.signature))
-
-    def _on_event(self, event: Event) -> None:
-        if event.name == "Voted":
-            with suppress(ValueError):
-                self._hear(Result.from_abi(*event.values["result"]), event.values["signature"])
 
     def _hear(self, result: Result, signature: bytes) -> None:
         if result.round < self._number:

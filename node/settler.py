@@ -87,7 +87,9 @@ class Settler:
         Once a round is finalized, a file that its report calls missing may have turned up, so that verdict stands.
         """
         report = read(self._blobs, result.report, Report)
-        if [(line.peer, line.update) for line in report.lines] != [(p, current.submissions[p]) for p in _peers(current)]:
+        if [(line.peer, line.update) for line in report.lines] != [
+            (p, current.submissions[p]) for p in _peers(current)
+        ]:
             raise Mismatch("the report does not list the submissions that are on the chain")
         findings = {line.peer: self._confirm(current, line, finalized) for line in report.lines}
         workings = self._workings(report)
@@ -185,5 +187,7 @@ def _compare_books(signed: Result, expected: Result) -> None:
         given, due = dict(getattr(signed, field)), dict(getattr(expected, field))
         for peer in given | due:
             if given.get(peer) != due.get(peer):
-                raise Mismatch(f"the {what} of {peer} is signed as {given.get(peer)}, and recomputes to {due.get(peer)}")
+                raise Mismatch(
+                    f"the {what} of {peer} is signed as {given.get(peer)}, and recomputes to {due.get(peer)}"
+                )
     raise Mismatch("the signed result does not name each peer once, in the order of their addresses")

@@ -1,0 +1,154 @@
+"""`fedledger ledger ...` and `fedledger serve`."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from ..common.errors import BadInput
+from .options import HomeOption, JsonOption
+from .output import print_csv, print_fields, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ..node.queries import Ledger
+
+app = Typer(help="Read who submitted, scored and earned what.", no_args_is_help=True, rich_markup_mode=None)
+
+RpcOption = Annotated[str | None, Option("--rpc", metavar="URL", help="A chain's JSON-RPC URL, in place of --home.")]
+ContractOption = Annotated[str | None, Option("--contract", metavar="ADDRESS", help="The contract on that chain.")]
+IpfsOption = Annotated[str | None, Option("--ipfs", metavar="URL", help="Kubo's API, for reasons and metrics.")]
+CsvOption = Annotated[bool, Option("--csv", help="Print CSV.")]
+
+_PEER = ["name", "address", "status", "records", "score", "earned", "slashed", "epsilon"]
+_ROUND = ["round", "updates", "accuracy", "loss", "progress", "paid", "gas", "model"]
+_ENTRY = ["evidence", "weight", "score", "paid", "reason"]
+
+
+@app.command()
+def peers(
+    home: HomeOption = None,
+    rpc: RpcOption = None,
+    contract: ContractOption = None,
+    ipfs: IpfsOption = None,
+    json: JsonOption = False,
+    csv: CsvOption = False,
+) -> None:
+    """Every peer's score, pay and privacy spent."""
+    from ..node.queries import PeerSummary
+
+    with _open(home, rpc, contract, ipfs, needs_ipfs=False) as ledger:
+        rows = ledger.peers()
+    _print(json, csv, PeerSummary, rows, _PEER)
+
+
+@app.command()
+def rounds(
+    home: HomeOption = None,
+    rpc: RpcOption = None,
+    contract: ContractOption = None,
+    ipfs: IpfsOption = None,
+    json: JsonOption = False,
+    csv: CsvOption = False,
+) -> None:
+    """Every finalized round's metrics, pay and gas."""
+    from ..node.queries import RoundSummary
+
+    with _open(home, rpc, contract, ipfs) as ledger:
+        rows = ledger.rounds()
+    _print(json, csv, RoundSummary, rows, _ROUND)
+
+
+@app.command()
+def peer(
+    who: Annotated[str, Argument(help="A peer's name, its address, or the start of its address.")],
+    home: HomeOption = None,
+    rpc: RpcOption = None,
+    contract: ContractOption = None,
+    ipfs: IpfsOption = None,
+    json: JsonOption = False,
+    csv: CsvOption = False,
+) -> None:
+    """Why one peer was paid what it was, round by round."""
+    from ..node.queries import Entry
+
+    with _open(home, rpc, contract, ipfs) as ledger:
+        detail = ledger.peer(who)
+    _print(json, csv, Entry, detail.rounds, ["round", *_ENTRY], detail, _PEER)
+
+
+@app.command()
+def round(
+    number: Annotated[int, Argument(metavar="N")],
+    home: HomeOption = None,
+    rpc: RpcOption = None,
+    contract: ContractOption = None,
+    ipfs: IpfsOption = None,
+    json: JsonOption = False,
+    csv: CsvOption = False,
+) -> None:
+    """One round: who signed it, and what each peer got."""
+    from ..node.queries import Entry
+
+    with _open(home, rpc, contract, ipfs) as ledger:
+        detail = ledger.round(number)
+    _print(json, csv, Entry, detail.peers, ["name", *_ENTRY], detail, [*_ROUND, "report", "transaction", "signers"])
+
+
+def serve(home: HomeOption = None, json: JsonOption = False) -> None:
+    """Serve a stopped run's chain and IPFS node on loopback, for other tools, until Ctrl-C."""
+    from ..network.home import Home, Live
+    from ..network.services import reopen
+
+    folder = Home.existing(home)
+    with reopen(folder) as (rpc, contract, ipfs), suppress(KeyboardInterrupt):
+        folder.save(Live(rpc=rpc, ipfs=ipfs))
+        if json:
+            print_json({"rpc": rpc, "contract": contract, "ipfs": ipfs})
+        else:
+            print(f"--rpc {rpc} --contract {contract} --ipfs {ipfs}")
+        print(end="", flush=True)
+        say("Serving until Ctrl-C.")
+        signal.pause()
+
+
+@contextmanager
+def _open(
+    home: Path | None, rpc: str | None, contract: str | None, ipfs: str | None, needs_ipfs: bool = True
+) -> Iterator["Ledger"]:
+    from ..network.home import Home
+    from ..network.services import reopen
+    from ..node.queries import connect
+
+    if rpc and contract and not home:
+        if needs_ipfs and not ipfs:
+            say("Reasons and metrics are on IPFS: add --ipfs to see them.")
+        yield connect(rpc, contract, ipfs)
+    elif rpc or contract or ipfs:
+        raise BadInput("give either --home, or --rpc and --contract together, with --ipfs if you have it.")
+    else:
+        with reopen(Home.existing(home), needs_ipfs) as where:
+            yield connect(*where)
+
+
+def _print(
+    json: bool,
+    csv: bool,
+    kind: type,
+    rows: Sequence[Any],
+    columns: Sequence[str],
+    detail: Any = None,
+    heading: Sequence[str] = (),
+) -> None:
+    if json and csv:
+        raise BadInput("give --json or --csv, not both.")
+    if json:
+        print_json(detail or rows)
+    elif csv:
+        print_csv(kind, rows)
+    else:
+        if detail:
+            print_fields(detail, heading)
+        print_table(rows, columns)

@@ -1,0 +1,22 @@
+"""The `fedledger` program. Every child process imports this file, so it loads nothing until it is called."""
+
+import signal
+import sys
+import time
+
+from ..common.errors import FedledgerError
+
+STARTED = time.perf_counter() - time.process_time()  # Includes the interpreter's own start.
+
+
+def main() -> None:
+    from .app import app
+    from .output import say
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (FedledgerError, OSError) as error:
+        for line in str(error).splitlines():
+            say(f"error: {line}")
+        sys.exit(error.exit_code if isinstance(error, FedledgerError) else 1)

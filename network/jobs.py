@@ -1,0 +1,53 @@
+"""What the processes of a local run do."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..learning.behaviours import BEHAVIOURS, honest
+from ..learning.split import deal
+from ..learning.tasks import load_task
+from ..ledger.contract import Contract
+from ..ledger.rpc import Rpc
+from ..ledger.watch import Watch
+from ..node.aggregator import Aggregator, Cluster
+from ..node.federation import Federation
+from ..node.peer import Peer, attend
+from ..plan import LocalPlan
+from ..privacy.budget import Budget
+from ..storage.blobs import Blobs
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    rpc: str
+    websocket: str
+    ipfs: str
+    contract: str
+
+    def connect(self) -> tuple[Federation, Watch]:
+        contract = Contract(Rpc(self.rpc), self.contract)
+        watch = Watch(contract, self.websocket)
+        return Federation(contract, Blobs(self.ipfs), watch.history), watch
+
+
+def aggregate(endpoints: Endpoints, key: str, reader_key: str, cluster: Cluster) -> None:
+    Aggregator(*endpoints.connect(), key, reader_key, cluster).run()
+
+
+def host_peers(endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str], budgets: Path) -> None:
+    """Run some of the plan's peers, given by their places in it."""
+    federation, watch = endpoints.connect()
+    local, task = plan.local, load_task(plan.task, plan.local.seed)
+    cast, peers = local.cast, []
+    shards = deal(task.labels(), len(cast), local.alpha, local.seed)
+    for place, key in keys.items():
+        # The built-in tasks are public data, so each run has budgets of its own.
+        budget = Budget(budgets / f"peer-{place + 1}.sqlite", local.ceiling or math.inf)
+        peer = Peer(federation, key, task.train(shards[place]), budget, BEHAVIOURS.get(cast[place], honest))
+        if cast[place] != "silent":
+            peers.append(peer)
+        elif not watch.history.rounds and peer.is_unexpected:
+            peer.join()
+    attend(federation, watch, peers)

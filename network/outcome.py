@@ -1,0 +1,33 @@
+"""What a local run tells its caller, while it goes on and at its end."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..node.documents import Report
+from ..node.queries import PeerSummary, RoundSummary
+
+
+@dataclass(frozen=True)
+class LocalPeer(PeerSummary):
+    behaviour: str
+
+
+@dataclass(frozen=True)
+class RunResult:
+    accuracy: float
+    """On test data that the aggregators never saw."""
+    first_round_done_s: float | None
+    round_s: float | None
+    total_s: float
+    stopped: str | None
+    """Why the federation ended before its last round, if it did."""
+    home: str
+    contract: str
+    rounds: list[RoundSummary]
+    peers: list[LocalPeer]
+
+
+class Display(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def round_done(self, report: Report, rounds: int, elapsed_s: float) -> None: ...

@@ -1,0 +1,127 @@
+"""The processes that replicas and peers live in. They fork from one server, so heavy modules are loaded once."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from ..common.errors import FedledgerError
+
+MAX_DEATHS = 3  # Of one process, with no round finished in between.
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_ENVIRONMENT = {
+    "PYTHONSAFEPATH": "1",
+    # The processes share the cores, and threads that wait for each other would waste them.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc reuses large buffers instead of mapping them afresh at every training step.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
+
+def preload(module: str) -> None:
+    """Start the server, which imports `module` while the caller goes on. It and its children ignore Ctrl-C."""
+    _CONTEXT.set_forkserver_preload([module])
+    saved, handler = os.environ.copy(), signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        os.environ.update(_ENVIRONMENT)
+        forkserver.ensure_running()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        os.environ.clear()
+        os.environ.update(saved)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def reserved_ports(count: int) -> Iterator[list[int]]:
+    """Ports that the system gives to nobody else meanwhile. These sockets do not listen, so a child can."""
+    with ExitStack() as stack:
+        holders = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for holder in holders:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("", 0))  # macOS lets a child bind loopback beside the wildcard, and not beside loopback.
+        yield [holder.getsockname()[1] for holder in holders]
+
+
+@dataclass
+class _Job:
+    work: Callable[[], None]
+    log: Path
+    process: BaseProcess
+    errors: Connection
+    deaths: int = 0
+
+
+class Processes:
+    """Named jobs that are started again if they are killed, and that end with this process however it ends."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, _Job] = {}
+
+    def start(self, name: str, work: Callable[[], None], log: Path, deaths: int = 0) -> None:
+        errors, theirs = _CONTEXT.Pipe(duplex=False)
+        process = _CONTEXT.Process(target=_live, args=(work, log, theirs), name=name, daemon=True)
+        process.start()
+        theirs.close()
+        self._jobs[name] = _Job(work, log, process, errors, deaths)
+
+    def check(self) -> Iterator[str]:
+        """Raise what a job raised. Start again each that was killed, and yield its name."""
+        for name, job in list(self._jobs.items()):
+            if not job.process.exitcode:
+                continue
+            try:
+                raise job.errors.recv()
+            except EOFError:
+                job.errors.close()
+            if job.deaths + 1 == MAX_DEATHS:
+                raise FedledgerError(f"{name} keeps dying, with code {job.process.exitcode}. See {job.log}.")
+            self.start(name, job.work, job.log, job.deaths + 1)
+            yield name
+
+    def forgive(self) -> None:
+        for job in self._jobs.values():
+            job.deaths = 0
+
+    def close(self) -> None:
+        """Whatever a job must keep is on disk before anyone relies on it, so killing it loses nothing."""
+        for job in self._jobs.values():
+            job.process.kill()
+        for job in self._jobs.values():
+            job.process.join()
+            job.errors.close()
+
+
+def _live(work: Callable[[], None], log: Path, errors: Connection) -> None:
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s", force=True)
+    try:
+        work()
+    except (FedledgerError, OSError) as error:
+        errors.send(error)
+        raise
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,158 @@
+"""Runs a founded federation to its end: starts its processes, acts as its owner, and tells how it goes."""
+
+import time
+from contextlib import closing
+from functools import partial
+from itertools import pairwise
+from statistics import median
+
+from ..common.errors import FedledgerError
+from ..learning.tasks import load_task
+from ..ledger.history import Round
+from ..ledger.wallet import Wallet
+from ..ledger.watch import Watch
+from ..node.aggregator import Cluster
+from ..node.documents import Report, read
+from ..node.federation import Federation
+from ..node.queries import Ledger
+from ..plan import LocalPlan
+from ..privacy.budget import BudgetSpent
+from . import jobs
+from .founding import found
+from .home import Home, Live
+from .outcome import Display, LocalPeer, RunResult
+from .processes import Processes, cores, reserved_ports
+from .services import Services
+
+QUIET_S = 3  # How long a round may wait before the display says for whom.
+REMIND_S = 10
+GIVE_UP = 60  # Times the plan's patience, for a step that the replicas or the peers' processes must take.
+
+
+def supervise(home: Home, plan: LocalPlan, services: Services, display: Display, started: float) -> RunResult:
+    task = load_task(plan.task, plan.local.seed)
+    contract, owner = found(home, plan, task, services)
+    home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
+    display.say(f"ledger: --rpc {services.rpc} --contract {contract.address} --ipfs {services.ipfs}")
+    endpoints = jobs.Endpoints(services.rpc, services.chain.websocket_url, services.ipfs, contract.address)
+    federation, watch = endpoints.connect()
+    with closing(watch), reserved_ports(plan.local.replicas) as ports, closing(Processes()) as processes:
+        _start(processes, home, plan, endpoints, ports)
+        ends = _Supervisor(federation, watch, owner, processes, display, started).run()
+
+    history, ledger, (x, y) = federation.history, Ledger(federation.contract, federation.blobs), task.test()
+    outputs = federation.network.outputs(federation.weights(history.model(len(history.finalized))), x)
+    result = RunResult(
+        accuracy=round(float((outputs.argmax(1) == y).double().mean()), 4),
+        rounds=ledger.rounds(),
+        peers=[LocalPeer(**vars(p), behaviour=b) for p, b in zip(ledger.peers(), plan.local.cast, strict=True)],
+        first_round_done_s=round(ends[0], 3) if ends else None,
+        round_s=round(median(b - a for a, b in pairwise(ends)), 3) if len(ends) > 1 else None,
+        total_s=round(time.perf_counter() - started, 3),
+        stopped=history.ended or None,
+        home=str(home.path),
+        contract=contract.address,
+    )
+    home.note(finished=True)
+    return result
+
+
+def _start(processes: Processes, home: Home, plan: LocalPlan, endpoints: jobs.Endpoints, ports: list[int]) -> None:
+    keys, addresses = home.keys, [f"127.0.0.1:{port}" for port in ports]
+    workers = min(cores(), len(keys.peers))
+    for worker in range(workers):
+        hosted = dict(list(enumerate(keys.peers))[worker::workers])
+        name = f"peers-{worker + 1}"
+        processes.start(name, partial(jobs.host_peers, endpoints, plan, hosted, home.path / "budgets"), home.log(name))
+    for number, (key, address) in enumerate(zip(keys.aggregators, addresses, strict=True), 1):
+        name = f"aggregator-{number}"
+        cluster = Cluster(address, [other for other in addresses if other != address], keys.raft, home.path / name)
+        processes.start(name, partial(jobs.aggregate, endpoints, key, keys.reader, cluster), home.log(name))
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        federation: Federation,
+        watch: Watch,
+        owner: Wallet,
+        processes: Processes,
+        display: Display,
+        started: float,
+    ) -> None:
+        self._federation, self._history, self._watch = federation, federation.history, watch
+        self._send = partial(federation.contract.send, owner)
+        self._processes, self._display, self._started = processes, display, started
+        self._shown = len(self._history.finalized)
+        self._ends: list[float] = []
+        self._stage: tuple[int, bool] | None = None
+        self._stage_since = self._remind_at = 0.0
+
+    def run(self) -> list[float]:
+        """Until the federation ends. Returns the time at which each round did."""
+        while self._history.ended is None:
+            with self._watch.racing():
+                self._check_processes()
+                self._steer()
+            self._watch.wait(0.2)
+            for finalized in self._history.finalized[self._shown :]:
+                self._show(finalized)
+        return self._ends
+
+    def _check_processes(self) -> None:
+        try:
+            for name in self._processes.check():
+                self._display.say(f"{name} died, and was started again")
+        except BudgetSpent as error:
+            if self._history.rounds:
+                raise
+            self._send("close", f"a peer refused the plan. {str(error).partition(' Its budget')[0]}")
+            self._watch.wait(0)
+
+    def _steer(self) -> None:
+        history, current, now = self._history, self._history.current, time.monotonic()
+        if history.ended is not None:
+            return
+        if (stage := (len(history.rounds), current is None or current.closed)) != self._stage:
+            self._stage, self._stage_since = stage, now
+            self._remind_at = now + min(QUIET_S, history.terms.deadline_s / 2)
+        waited_s = now - self._stage_since
+        if current and not current.closed:
+            self._steer_open(current, waited_s)
+        elif not history.rounds and all(member.status == "active" for member in history.members.values()):
+            self._send("start")
+        else:
+            whom = f"round {current.number}: waiting for the aggregators" if current else "waiting for peers to join"
+            self._remind(whom)
+            if waited_s > GIVE_UP * self._federation.plan.round.patience_s:
+                raise FedledgerError(f"{whom} for {waited_s:.0f} s. The logs in the run's folder say why.")
+
+    def _steer_open(self, current: Round, waited_s: float) -> None:
+        history, terms = self._history, self._history.terms
+        active = sum(member.status == "active" for member in history.members.values())
+        left_s, sent = terms.deadline_s - waited_s, len(current.submissions)
+        needs = f"and round.min_peers is {terms.min_peers}"
+        if active < terms.min_peers:
+            self._send("close", f"too few peers: {active} not suspended in round {current.number}, {needs}")
+        elif left_s < -1 and sent < terms.min_peers:
+            self._send("close", f"too few peers: {sent} answered by the deadline of round {current.number}, {needs}")
+        elif time.monotonic() > self._remind_at:
+            names = [member.name for member in history.awaited]
+            listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            whom = f"{len(names)} of {len(names) + sent} peers ({listed})" if names else "absent peers to come back"
+            self._remind(f"round {current.number}: waiting for {whom}, {max(0, left_s):.0f} s to the deadline")
+
+    def _remind(self, message: str) -> None:
+        if time.monotonic() > self._remind_at:
+            self._remind_at = time.monotonic() + REMIND_S
+            self._display.say(message)
+
+    def _show(self, finalized: Round) -> None:
+        assert finalized.result is not None
+        self._ends.append(time.perf_counter() - self._started)
+        self._shown = finalized.number
+        self._processes.forgive()
+        report = read(self._federation.blobs, finalized.result.report, Report)
+        self._display.round_done(report, self._history.terms.rounds, self._ends[-1])
+        for peer, slash in finalized.penalties.items():
+            self._display.say(f"{self._history.members[peer].name} was {'slashed' if slash else 'suspended'}")
