@@ -94,13 +94,12 @@ class Budget:
         """A charge under which nothing has been released: the one that a crash left behind, or a new one."""
         noise, rate = (cost.mechanism.noise, cost.mechanism.rate) if cost.mechanism else (None, None)
         row, columns = (federation, key, noise, rate, cost.steps), "(federation, key, noise, rate, steps)"
-        unused = db.execute(
-            f"SELECT id FROM charges WHERE NOT released AND {columns} IS (?, ?, ?, ?, ?)", row
-        ).fetchone()
+        find = f"SELECT id FROM charges WHERE NOT released AND {columns} IS (?, ?, ?, ?, ?)"
+        unused = db.execute(find, row).fetchone()
         self._afford(_booked(db), Counter() if unused else Counter({cost.mechanism: cost.steps}), cost.delta)
-        return (
-            unused or db.execute(f"INSERT INTO charges {columns} VALUES (?, ?, ?, ?, ?) RETURNING id", row).fetchone()
-        )[0]
+        if not unused:
+            db.execute(f"INSERT INTO charges {columns} VALUES (?, ?, ?, ?, ?)", row)
+        return db.execute(find, row).fetchone()[0]
 
     def _afford(self, booked: _Steps, more: _Steps, delta: float) -> None:
         if self.ceiling < math.inf and (total := _epsilon(booked + more, delta)) > self.ceiling:
