@@ -25,8 +25,8 @@ from pysyncobj.transport import TCPTransport
 from ..common.errors import BadInput, FedledgerError
 from . import pickling
 
-# Importing pysyncobj replaces these two, for the whole process, with versions that fail on anything but Windows.
-socket.inet_pton, socket.inet_ntop = _socket.inet_pton, _socket.inet_ntop
+# Importing pysyncobj replaces this, for the whole process, with a version that fails on anything but Windows.
+socket.inet_ntop = _socket.inet_ntop
 
 MAX_MESSAGE_BYTES = 2**22
 
