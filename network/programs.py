@@ -78,7 +78,7 @@ def _from_conda(package: str, version: str, file: str) -> Path:
 
 def _chosen(setting: str, what: str, fetched: Callable[[], Path]) -> Path:
     if named := os.environ.get(setting):
-        if (found := shutil.which(Path(named).expanduser())) is None:
+        if (found := shutil.which(named)) is None:
             raise BadInput(f"{setting} names {named}, which is not an executable file. Correct it, or unset it.")
         return Path(found).absolute()
     try:
