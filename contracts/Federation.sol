@@ -46,7 +46,8 @@ contract Federation {
         uint128 unclaimedWei;
     }
 
-    /// @dev One storage slot, so that a submission writes only this and its member.
+    /// @dev One storage slot, so that a submission writes only this and its member. `awaited` is 0 unless a round is
+    /// open. `ABANDONED_AFTER_S` counts from `deadline`, which a join during setup and a late close move to that time.
     struct State {
         Phase phase;
         uint8 idleRounds;
@@ -85,6 +86,7 @@ contract Federation {
     uint256 private constant CID_BYTES = 36;
     uint256 private constant MAX_NAME_BYTES = 64;
     uint256 private constant MAX_REASON_BYTES = 512;
+    uint256 private constant ABANDONED_AFTER_S = 30 days;
 
     bytes32 private constant DOMAIN_TYPE =
         keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
@@ -206,13 +208,20 @@ contract Federation {
     }
 
     /// @notice Ends the federation early. Refused while a round holds work that can still be paid for.
-    function close(string calldata reason) external onlyOwner {
+    /// Once nothing has moved for 30 days, a closed round no longer counts as such, and any peer with a stake may call
+    /// this too. So lost aggregators or a lost owner cannot lock the money in.
+    /// @param reason Not empty, since that would say that every round was done. A peer's is recorded as "abandoned".
+    function close(string calldata reason) external {
         State memory s = state;
+        bool abandoned = block.timestamp >= s.deadline + ABANDONED_AFTER_S;
+        require(msg.sender == OWNER || (abandoned && members[msg.sender].stakeWei > 0), NotOwner(msg.sender));
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
-        require(bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
-        bool stuck = s.submitted < MIN_PEERS && (block.timestamp >= s.deadline || s.active < MIN_PEERS);
+        require(bytes(reason).length > 0 && bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
+        bool stuck = s.phase == Phase.Closed
+            ? abandoned
+            : s.submitted < MIN_PEERS && (block.timestamp >= s.deadline || s.active < MIN_PEERS);
         require(s.submitted == 0 || stuck, RoundInProgress(s.round));
-        _end(reason);
+        _end(msg.sender == OWNER ? string(reason) : "abandoned");
     }
 
     // Peers
@@ -240,6 +249,7 @@ contract Federation {
             member.dueRound = s.round + 1;
             ++s.dueNext;
         }
+        if (s.phase == Phase.Setup) s.deadline = uint40(block.timestamp);
         state = s;
         emit Joined(msg.sender, member.dueRound, msg.value);
     }
@@ -247,7 +257,7 @@ contract Federation {
     /// @notice Publishes the caller's update, once a round. The last expected update closes the round.
     /// @param microEpsilon The privacy that the peer says it has spent on this federation so far, in millionths.
     function submit(uint32 round, bytes calldata cid, uint32 microEpsilon) external {
-        State memory s = _expect(round, Phase.Open);
+        State storage s = _expect(round, Phase.Open);
         Member storage member = members[msg.sender];
         require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
         require(member.submittedRound != round, AlreadySubmitted(msg.sender));
@@ -255,9 +265,7 @@ contract Federation {
 
         if (member.dueRound == round) --s.awaited;
         (member.dueRound, member.submittedRound) = (round + 1, round);
-        ++s.submitted;
-        ++s.dueNext;
-        state = s;
+        (s.submitted, s.dueNext) = (s.submitted + 1, s.dueNext + 1);
         emit Submitted(round, msg.sender, cid, microEpsilon);
         if (s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(round);
     }
@@ -275,7 +283,7 @@ contract Federation {
 
     /// @notice Closes a round whose deadline has passed with enough updates in.
     function closeRound(uint32 round) external {
-        State memory s = _expect(round, Phase.Open);
+        State storage s = _expect(round, Phase.Open);
         require(block.timestamp >= s.deadline, BeforeDeadline(s.deadline));
         require(s.submitted >= MIN_PEERS, TooFewPeers(s.submitted, MIN_PEERS));
         _closeRound(round);
@@ -284,7 +292,7 @@ contract Federation {
     /// @notice Books a closed round's result, then opens the next round or ends the federation.
     /// @param signatures EIP-712 signatures of `result` from a majority of aggregators, in rising order of signer.
     function finalize(Result calldata result, bytes[] calldata signatures) external {
-        State memory s = _expect(result.round, Phase.Closed);
+        State storage s = _expect(result.round, Phase.Closed);
         require(result.model.length == CID_BYTES, BadLength(result.model.length));
         require(result.report.length == CID_BYTES, BadLength(result.report.length));
         _checkQuorum(digest(result), signatures);
@@ -292,11 +300,11 @@ contract Federation {
         _pay(result.round, result.scores);
         uint256 burnedWei = _penalise(result.round, result.penalties);
         uint8 idleRounds = keccak256(result.model) == keccak256(model) ? s.idleRounds + 1 : 0;
-        state.idleRounds = idleRounds;
+        s.idleRounds = idleRounds;
         model = result.model;
         emit Finalized(result.round, result.model, result.report, signatures);
 
-        if (idleRounds == MAX_IDLE_ROUNDS || idleRounds == result.round && result.round == ROUNDS) {
+        if (idleRounds == MAX_IDLE_ROUNDS || idleRounds == ROUNDS) {
             _end("too few usable updates");
         } else if (result.round == ROUNDS) {
             _end("");
@@ -364,14 +372,15 @@ contract Federation {
     }
 
     function _closeRound(uint32 round) private {
-        state.phase = Phase.Closed;
+        (state.phase, state.awaited) = (Phase.Closed, 0);
+        if (block.timestamp > state.deadline) state.deadline = uint40(block.timestamp);
         emit RoundClosed(round);
     }
 
     /// @dev An empty reason means that every round was done.
     function _end(string memory reason) private {
         uint128 refundWei = poolWei;
-        state.phase = Phase.Ended;
+        (state.phase, state.awaited) = (Phase.Ended, 0);
         poolWei = 0;
         members[OWNER].unclaimedWei += refundWei;
         emit Ended(reason, refundWei);
@@ -422,7 +431,7 @@ contract Federation {
         require(sent, TransferFailed(to));
     }
 
-    function _expect(uint32 round, Phase phase) private view returns (State memory s) {
+    function _expect(uint32 round, Phase phase) private view returns (State storage s) {
         s = state;
         require(round == s.round, WrongRound(round, s.round));
         require(s.phase == phase, WrongPhase(s.phase));
@@ -441,7 +450,8 @@ contract Federation {
         for (uint256 i; i < signatures.length; ++i) {
             bytes calldata signature = signatures[i];
             require(signature.length == 65, BadLength(signature.length));
-            address signer = ecrecover(signed, uint8(signature[64]), bytes32(signature[:32]), bytes32(signature[32:64]));
+            (bytes32 r, bytes32 s) = abi.decode(signature, (bytes32, bytes32));
+            address signer = ecrecover(signed, uint8(signature[64]), r, s);
             require(isAggregator[signer], NotAggregator(signer));
             require(signer > previous, OutOfOrder(signer));
             previous = signer;

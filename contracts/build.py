@@ -1,8 +1,6 @@
-"""Compile Federation.sol into ledger/Federation.json. With `--check`, exit 1 if that file is stale instead."""
+"""Compile Federation.sol into ledger/Federation.json."""
 
 import json
-import sys
-import tomllib
 
 from solcx import compile_standard
 from tools import FOLDER, solc
@@ -12,14 +10,13 @@ SHIPPED = FOLDER.parent / "ledger" / "Federation.json"
 
 def compiled() -> str:
     """The same text wherever the checkout is. It holds no hash of the source, so a comment does not change it."""
-    profile = tomllib.loads((FOLDER / "foundry.toml").read_text())["profile"]["default"]
     request = {
         "language": "Solidity",
         "sources": {"Federation.sol": {"content": (FOLDER / "Federation.sol").read_text()}},
         "settings": {
-            "evmVersion": profile["evm_version"],
-            "optimizer": {"enabled": profile["optimizer"], "runs": profile["optimizer_runs"]},
-            "viaIR": profile["via_ir"],
+            "evmVersion": "shanghai",
+            "optimizer": {"enabled": True, "runs": 200},
+            "viaIR": True,  # Without it, the submission that closes a round takes over 40,000 gas.
             "metadata": {"bytecodeHash": "none"},
             "outputSelection": {"*": {"Federation": ["abi", "evm.bytecode.object"]}},
         },
@@ -31,7 +28,4 @@ def compiled() -> str:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["--check"]:
-        SHIPPED.write_text(compiled())
-    elif SHIPPED.read_text() != compiled():
-        sys.exit(f"{SHIPPED} is stale. Run `make contract`.")
+    SHIPPED.write_text(compiled())

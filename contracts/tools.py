@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fedledger.common.files import write
-from fedledger.network.programs import foundry, from_npm, node
+# Pyright cannot follow the editable install that makes the repository's root the package.
+from fedledger.common.files import write  # pyright: ignore[reportMissingImports]
+from fedledger.network.programs import foundry, from_npm, node  # pyright: ignore[reportMissingImports]
 
 SOLC_VERSION = "0.8.39"
 SOLHINT_VERSION = "6.2.4"

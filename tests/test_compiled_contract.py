@@ -1,0 +1,66 @@
+"""The shipped contract: that it is the source's, and what it costs on a real chain."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from eth_account import Account
+
+from fedledger.common import cid
+from fedledger.ledger import abi
+from fedledger.ledger.local import local_chain
+from fedledger.ledger.results import Domain, Result
+from fedledger.network.programs import anvil
+
+ROOT = Path(__file__).parent.parent
+ETHER = 10**18
+
+
+def test_the_shipped_copy_is_what_the_source_gives_in_any_folder(tmp_path):
+    checkout = tmp_path / "another checkout"
+    shutil.copytree(ROOT / "contracts", checkout / "contracts", ignore=shutil.ignore_patterns("out", "cache"))
+    (checkout / "ledger").mkdir()
+    subprocess.run([sys.executable, checkout / "contracts/build.py"], check=True)
+    fresh = (checkout / "ledger/Federation.json").read_bytes() == (ROOT / "ledger/Federation.json").read_bytes()
+    assert fresh, "ledger/Federation.json is stale. Run `make contract`."
+
+
+@pytest.fixture
+def chain(tmp_path):
+    with local_chain(anvil(), tmp_path / "chain", tmp_path / "anvil.log") as running:
+        yield running
+
+
+def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain):
+    def send(sender, to, data, value=0):
+        nonce = int(chain.anvil.call("eth_getTransactionCount", sender.address, "latest"), 16)
+        fields = {"to": to, "data": data, "value": value, "nonce": nonce, "gas": 5_000_000, "gasPrice": 10**10}
+        sent = chain.send(sender.sign_transaction(fields).raw_transaction.to_0x_hex())
+        receipt = chain.anvil.call("eth_getTransactionReceipt", sent)
+        assert receipt["status"] == "0x1"
+        return receipt
+
+    accounts = sorted((Account.from_key(key.to_bytes(32)) for key in range(1, 11)), key=lambda a: a.address.lower())
+    owner, aggregators, peers = accounts[0], accounts[1:4], accounts[4:]
+    chain.fund([account.address for account in accounts], 100 * ETHER)
+    file = cid.to_bytes(cid.cid_of(b"any file"))
+    code = abi.deployment((3, 60, 2, ETHER, ETHER), [each.address for each in aggregators], file, file)
+    address = abi.checksummed(send(owner, None, code, 10 * ETHER)["contractAddress"])
+    send(owner, address, abi.call("admit", [(peer.address, 100, "peer") for peer in peers]))
+    for peer in peers:
+        send(peer, address, abi.call("join"), ETHER)
+    send(owner, address, abi.call("start"))
+
+    domain = Domain(int(chain.anvil.call("eth_chainId"), 16), address)
+    scores = [(peer.address, 123_456_789) for peer in peers]
+    for number in (1, 2, 3):
+        receipts = [send(peer, address, abi.call("submit", number, file, 3_999_999)) for peer in peers]
+        model = cid.cid_of(bytes([number]))
+        result = Result(round=number, model=model, report=model, scores=scores, penalties=())
+        signatures = [domain.sign(result, each.key.to_0x_hex()) for each in aggregators[:2]]
+        receipts.append(send(aggregators[0], address, abi.call("finalize", result.to_abi(), signatures)))
+        gas = [int(receipt["gasUsed"], 16) for receipt in receipts]
+        assert max(gas[:-1]) <= 40_000
+        assert sum(gas) <= 450_000
