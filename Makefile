@@ -1,0 +1,63 @@
+# Each target does its own set-up, in .venv.
+#   PYTHON=/path/to/python   the interpreter to build .venv from (3.11 or later)
+#   TORCH_INDEX=URL          PyTorch's CPU index, which saves several GB of CUDA libraries on Linux
+#   ARGS='...'               arguments for `fedledger run`, pytest or `forge test`
+
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
+TOOLS := $(BIN)/python contracts/tools.py
+CANDIDATES := $(or $(PYTHON),python3 python3.14 python3.13 python3.12 python3.11)
+
+.PHONY: run test lint test-contract contract
+
+run: .venv/installed
+	@$(BIN)/fedledger run $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+# Pyright runs on Node.js. With ours on its path, it does not download another.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	node=$$($(BIN)/python -P -c 'from fedledger.network.programs import node; print(node().parent)') && \
+		PATH="$$node:$$PATH" PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright
+	$(BIN)/lint-imports
+	$(TOOLS) solhint --max-warnings 0 '*.sol' 'test/*.sol'
+
+# The Forge tests deploy the compiled copy.
+test-contract: contract
+	$(TOOLS) forge test $(ARGS)
+
+contract: .venv/installed
+	$(BIN)/python contracts/build.py
+
+# Torch goes first, so that nothing else picks its version or its index. Its dependencies come with the rest.
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing fedledger and its dependencies into .venv (first use only)" >&2
+	@$(INSTALL) --no-deps $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch >&2
+	@$(INSTALL) --editable . >&2
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	@$(INSTALL) --editable '.[dev]' >&2
+	@touch $@
+
+$(BIN)/pip:
+	@for python in $(CANDIDATES) ""; do \
+		"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break; \
+	done; \
+	if [ -z "$$python" ]; then \
+		echo "error: Python 3.11 or later is needed (tried: $(CANDIDATES)). Install it, or name it with PYTHON=PATH."; \
+		echo "  Debian 12+, Ubuntu 24.04+:  sudo apt install python3 python3-venv"; \
+		echo "  Ubuntu 22.04:               sudo apt install python3.11 python3.11-venv"; \
+		echo "  Fedora, RHEL:               sudo dnf install python3.12"; \
+		echo "  macOS:                      brew install python@3.13"; \
+		exit 2; \
+	fi >&2; \
+	if ! "$$python" -c 'import ensurepip, venv' 2>/dev/null; then \
+		version=$$("$$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
+		echo "error: $$python has no venv module. Install it with: sudo apt install python$$version-venv"; \
+		exit 2; \
+	fi >&2; \
+	"$$python" -m venv .venv
