@@ -40,7 +40,7 @@ class Training(Section):
 class Privacy(Section):
     mode: Literal["record", "off"] = "record"
     epsilon: float = Field(default=4.0, ge=0.05, le=100)
-    delta: float = Field(default=1e-5, ge=1e-10, le=0.01)
+    delta: float = Field(default=1e-5, ge=1e-10, le=1e-3)
     secure: Literal["off"] = "off"
 
 

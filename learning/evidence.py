@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from statistics import median
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from .likelihood import Fit
 from .state import RECENT, State, Update
 
 CHANCE = 2.0  # What an update made without data reaches by luck.
+LUCK = 0.25  # While much is left to learn, luck reaches further: this share of the median update's statistic.
 STEP = 0.5  # Evidence is public, and any finer would let a peer probe the validation set.
 
 
@@ -22,7 +24,9 @@ def weigh(state: State, updates: Sequence[Update], agree: Agreement) -> list[flo
     known = Fit(torch.stack([base.logits, *earlier]), validation.y)
     novel = _without_span([model.weights for model in state.history])
     raw = (known.score(validation.logits(base.weights + novel(u.change)) - base.logits) for u in updates)
-    return [_shrink(value) for value in agree("an update's evidence", raw, slack=0.02)]
+    values = agree("an update's evidence", raw, slack=0.02)
+    chance = max(CHANCE, LUCK * median(values))
+    return [_shrink(value, chance) for value in values]
 
 
 def _without_span(models: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
@@ -34,6 +38,6 @@ def _without_span(models: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda change: change - (inverse @ (basis @ change).double()).float() @ basis
 
 
-def _shrink(value: float) -> float:
-    beyond = STEP * round(max(0.0, abs(value) - CHANCE) / STEP)
+def _shrink(value: float, chance: float) -> float:
+    beyond = STEP * round(max(0.0, abs(value) - chance) / STEP)
     return math.copysign(beyond, value) if beyond else 0.0

@@ -10,8 +10,8 @@ RIDGE = 1e-3  # Gives the fit one finite optimum, even when a class is absent or
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """The mean loss of one array of logits, or of each in a stack."""
-    return (logits.logsumexp(-2) - logits[..., y, torch.arange(len(y))]).mean(-1)
+    """Each record's loss."""
+    return -logits.log_softmax(0).gather(0, y[None])[0]
 
 
 class Fit:
@@ -60,7 +60,8 @@ class Fit:
         self._mix = mix
         logits = torch.tensordot(mix[: len(self._scales)], self._features, 1) + self.priors
         self._log_p = logits.log_softmax(0)
-        self.loss = -float(self._log_p.gather(0, self._y[None]).mean())
+        self.losses = -self._log_p.gather(0, self._y[None])[0]
+        self.loss = float(self.losses.mean())
         return self.loss * len(self._y) + RIDGE / 2 * float(mix @ mix)
 
     def _measure(self) -> Tensor:

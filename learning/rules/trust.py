@@ -12,7 +12,7 @@ from .rule import Step, average
 
 CREDIT = 10.0  # Evidence that every peer is lent, so that a newcomer starts trusted.
 DOUBT = 0.35  # A peer with this share of the median peer's evidence gets half of its weight.
-HARM = 0.01  # An update is left out when the loss is lower by this share without it.
+HARM = 0.01  # An update is left out when the loss without it is lower by this share, plus two standard errors.
 
 
 def combine(
@@ -43,9 +43,10 @@ def _screen(base: Model, updates: Sequence[Update], weights: list[float], agree:
         fit = calibrate(total / shares.sum(), y)
         kept = [i for i, weight in enumerate(weights) if weight]
         without = ((total - weights[i] * outputs[i]) / math.fsum(weights[:i] + weights[i + 1 :]) for i in kept)
-        losses = (float(cross_entropy(fit.slopes * logits + fit.priors, y)) for logits in without)
-        loss, *others = agree("a loss while screening", [fit.loss, *losses], slack=1e-6)
-        if min(others) > (1 - HARM) * loss:
+        gains = (fit.losses - cross_entropy(fit.slopes * logits + fit.priors, y) for logits in without)
+        sure = (float(gain.mean() - 2 * gain.std() / len(y) ** 0.5) - HARM * fit.loss for gain in gains)
+        harms = agree("an update's harm", sure, slack=1e-4 + 1e-3 * fit.loss)
+        if max(harms) <= 0:
             break
-        weights[kept[others.index(min(others))]] = 0.0
+        weights[kept[harms.index(max(harms))]] = 0.0
     return weights
