@@ -41,9 +41,9 @@ contract Federation {
         uint32 submittedRound;
         int64 score;
         int64 highScore;
-        uint32 records;
         uint96 stakeWei;
         uint128 unclaimedWei;
+        uint32 records; // Keeps this slot from being empty, which would make a first payment dearer.
     }
 
     /// @dev One storage slot, so that a submission writes only this and its member. `awaited` is 0 unless a round is

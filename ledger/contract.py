@@ -38,17 +38,13 @@ class Contract:
 
     # Reading
 
-    def read(self, function: str, *arguments: Any, block: str = "latest") -> tuple[Any, ...]:
-        reply = self.rpc.call("eth_call", {"to": self.address, "data": abi.call(function, *arguments)}, block)
+    def read(self, function: str, *arguments: Any) -> tuple[Any, ...]:
+        reply = self.rpc.call("eth_call", {"to": self.address, "data": abi.call(function, *arguments)}, "latest")
         return abi.returned(function, reply)
-
-    def events(self, first_block: int) -> list[Event]:
-        logs = self.rpc.call("eth_getLogs", {"address": self.address, "fromBlock": hex(first_block)})
-        return [abi.event(log) for log in logs]
 
     def history(self) -> History:
         try:
-            created, *events = self.events(*self.read("FIRST_BLOCK"))
+            created, *events = self._events(*self.read("FIRST_BLOCK"))
         except (DecodingError, KeyError, ValueError):
             raise BadInput(f"there is no fedledger contract at {self.address} on {self.rpc.url}.") from None
         history = History(created)
@@ -56,15 +52,24 @@ class Contract:
             history.apply(event)
         return history
 
+    def refresh(self, history: History) -> bool:
+        """Bring a history up to date, and say whether it was not."""
+        position = history.position
+        for event in self._events(position[0]):
+            history.apply(event)
+        return history.position != position
+
     def snapshot(self) -> tuple[History, int]:
         """The history, and the contract's balance in wei at its end, even while transactions go on."""
         history = self.history()
         while True:
             balance_wei = int(self.rpc.call("eth_getBalance", self.address, "latest"), 16)
-            if not (later := self.events(history.position[0] + 1)):
+            if not self.refresh(history):
                 return history, balance_wei
-            for event in later:
-                history.apply(event)
+
+    def _events(self, first_block: int) -> list[Event]:
+        logs = self.rpc.call("eth_getLogs", {"address": self.address, "fromBlock": hex(first_block)})
+        return [abi.event(log) for log in logs]
 
     def gas(self, rounds: Sequence[Round]) -> list[int]:
         """What all of each round's transactions used."""

@@ -103,7 +103,9 @@ class History:
         return result.model if result else self._first_model
 
     def apply(self, event: Event) -> None:
-        """Take in the next event."""
+        """Take in the next event. One that was seen before changes nothing."""
+        if event.position <= self.position:
+            return
         self.position = event.position
         values = event.values
         match event.name:

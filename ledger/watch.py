@@ -11,7 +11,6 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from . import abi
-from .abi import Event
 from .contract import Contract
 from .rpc import ChainDown, Refused
 
@@ -60,23 +59,18 @@ class Watch:
         try:
             yield
         except Refused:
-            for event in self._contract.events(position[0]):
-                self._take(event)
+            self._contract.refresh(self.history)
             if self.history.position == position:
                 raise
 
     def close(self) -> None:
         self._socket.close()
 
-    def _take(self, event: Event) -> None:
-        if event.position > self.history.position:
-            self.history.apply(event)
-
     def _listen(self) -> None:
         try:
             with suppress(WebSocketException):
                 for message in self._socket:
-                    self.post(partial(self._take, abi.event(json.loads(message)["params"]["result"])))
+                    self.post(partial(self.history.apply, abi.event(json.loads(message)["params"]["result"])))
         finally:
             self.post(_lost)
 

@@ -164,7 +164,7 @@ class Home:
 
 
 def _runs() -> Path:
-    return user_data_path("fedledger") / "runs"
+    return Path(os.environ.get("FEDLEDGER_RUNS") or user_data_path("fedledger") / "runs")
 
 
 def _differences(stored: LocalPlan, given: LocalPlan) -> list[str]:

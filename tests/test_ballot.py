@@ -1,0 +1,116 @@
+"""The round's state machine, in scripted scenarios and under random faults."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedledger.consensus.round import KEPT_VOTES, Ballot, Finalize, Prepare, Propose, Publish, Verify
+
+NAMES = ["a", "b", "c"]
+PATIENCE_S = 5
+
+
+def closed(me, on_duty=True):
+    ballot = Ballot(me, NAMES, 3, PATIENCE_S, on_duty)
+    ballot.closed(0)
+    return ballot
+
+
+def test_nothing_happens_before_the_round_closes():
+    ballot = Ballot("a", NAMES, 3, PATIENCE_S, True)
+    ballot.heard("b", "right", b"b")
+    assert ballot.next(100, True, 1) is None
+
+
+def test_the_leader_proposes_and_finalizes_only_with_a_quorum():
+    leader = closed("a")
+    assert leader.next(0, True, 1) == Propose()
+    leader.signed("right", b"a")
+    assert leader.next(0, True, 1) == Publish("right", b"a", "raft")
+    leader.heard("a", "right", b"a")
+    leader.heard("stranger", "right", b"s")
+    assert leader.next(0, True, 1) is None
+    leader.heard("b", "right", b"b")
+    assert leader.next(0, True, 1) == Finalize("right", {"a": b"a", "b": b"b"})
+
+
+def test_a_follower_recomputes_before_it_signs_and_lets_the_leader_finalize():
+    follower = closed("b")
+    assert [follower.next(0, False, 1) for _ in range(2)] == [Prepare(), None]
+    follower.heard("a", "right", b"a")
+    assert follower.next(0, False, 1) == Verify("right")
+    follower.signed("right", b"b")
+    assert [follower.next(0, False, 1) for _ in range(2)] == [Publish("right", b"b", "raft"), None]
+    assert isinstance(follower.next(4, False, 1), Finalize)
+
+
+def test_a_spare_steps_in_only_when_a_proposal_waits():
+    spare = closed("c", on_duty=False)
+    spare.heard("a", "right", b"a")
+    assert spare.next(0, False, 1) is None
+    assert spare.next(0.3, False, 1) == Verify("right")
+
+
+def test_a_new_leader_takes_over_the_proposal_that_it_finds():
+    heir = closed("b", on_duty=False)
+    heir.heard("a", "right", b"a")
+    assert heir.next(0, True, 2) == Verify("right")
+
+
+def test_a_refusal_brings_an_own_proposal_through_the_chain():
+    follower = closed("b")
+    follower.heard("a", "wrong", b"a")
+    follower.refused("wrong", 0)
+    assert follower.next(0, False, 1) == Propose()
+    follower.signed("right", b"b")
+    assert [follower.next(0, False, 1).through for _ in range(2)] == ["raft", "chain"]
+    assert follower.next(0, False, 1) is None
+
+
+def test_a_flood_of_lies_neither_fills_memory_nor_starves_an_honest_proposal():
+    follower = closed("c")
+    for lie in range(1000):
+        follower.heard("a", f"lie {lie}", b"a")
+    follower.heard("b", "right", b"b")
+    follower.refused(follower.next(0, False, 0).result, 0)
+    assert follower.next(0, False, 0) == Propose()
+    assert follower.next(0, False, 0) == Verify("right")
+    assert len(follower._results()) == KEPT_VOTES + 1
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([3, 5]), st.sampled_from(["dead", "liar", "none"]), st.booleans(), st.randoms(use_true_random=True)
+)
+def test_a_right_result_is_finalized_whatever_a_minority_and_raft_do(count, fault, raft_works, random):
+    names = list("abcde"[:count])
+    faulty = random.sample(names, 0 if fault == "none" else count // 2)
+    ballots = {n: Ballot(n, names, 7, PATIENCE_S, random.random() < 0.5) for n in names if n not in faulty}
+    closes = {name: random.random() * 3 for name in ballots}
+    leader, term, in_flight = random.choice(names), 1, []
+    for tick in range(10 * PATIENCE_S * (count + 2)):
+        now = tick / 10
+        if random.random() < 0.02:
+            leader, term = random.choice(names), term + 1
+        if fault == "liar" and random.random() < 0.3:
+            lie = f"wrong {random.randrange(20)}"
+            in_flight += [(now, to, liar, lie) for liar in faulty for to in ballots]
+        for message in [m for m in in_flight if m[0] <= now]:
+            in_flight.remove(message)
+            ballots[message[1]].heard(message[2], message[3], b"")
+        for name, ballot in ballots.items():
+            if now >= closes[name]:
+                ballot.closed(now)
+            match ballot.next(now, name == leader, term):
+                case Propose():
+                    ballot.signed(f"right {name} {tick}", b"")
+                case Verify(result) if result.startswith("right"):
+                    ballot.signed(result, b"")
+                case Verify(result):
+                    ballot.refused(result, now)
+                case Publish(result, _, through):
+                    if through == "chain" or (raft_works and leader not in faulty and random.random() < 0.8):
+                        in_flight += [(now + random.random(), to, name, result) for to in ballots]
+                case Finalize(result, signatures):
+                    assert result.startswith("right") and len(signatures) > count // 2
+                    return
+    raise AssertionError("the round was never finalized")

@@ -1,0 +1,107 @@
+"""The local chain: its journal, its gateway, and signatures as the contract sees them."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from eth_account.messages import _hash_eip191_message
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedledger.common import cid
+from fedledger.common.files import Unreadable
+from fedledger.ledger.results import Result, _message
+from fedledger.ledger.rpc import Refused, Rpc
+from fedledger.ledger.wallet import address_of, new_key
+from fedledger.network.home import Home
+from fedledger.network.services import services
+from support.world import World
+
+addresses = st.binary(min_size=20, max_size=20).map(lambda raw: "0x" + raw.hex())
+cids = st.binary(min_size=36, max_size=36).map(cid.from_bytes)
+results = st.builds(
+    Result,
+    round=st.integers(1, 2**32 - 1),
+    model=cids,
+    report=cids,
+    scores=st.lists(st.tuples(addresses, st.integers(1 - 2**63, 2**63 - 1)), max_size=3),
+    penalties=st.lists(st.tuples(addresses, st.booleans()), max_size=3),
+)
+
+
+@pytest.fixture(scope="module")
+def contract(stack, tmp_path_factory):
+    return World(stack, tmp_path_factory.mktemp("chain"), start=False).contract
+
+
+@given(results)
+def test_the_contract_and_the_eip_712_library_hash_a_result_alike(contract, result):
+    assert contract.read("digest", result.to_abi())[0] == _hash_eip191_message(_message(contract.domain, result))
+    assert Result.from_abi(*result.to_abi()) == result
+
+
+@given(results, st.binary(min_size=64, max_size=64), st.sampled_from([0, 27, 28]))
+def test_only_a_real_signature_names_its_signer(contract, result, junk, v):
+    key = new_key()
+    assert contract.domain.signer(result, contract.domain.sign(result, key)) == address_of(key)
+    assert contract.domain.signer(result, junk + bytes([v])) != address_of(key)
+
+
+@pytest.mark.parametrize("method", ["anvil_setBalance", "evm_mine", "eth_sendTransaction"])
+def test_the_gateway_refuses_cheat_methods(stack, method):
+    with pytest.raises(Refused, match="does not serve"):
+        Rpc(stack.rpc).call(method)
+
+
+def test_a_refusal_names_the_contracts_error(world):
+    w = world()
+    w.submit(0)
+    with pytest.raises(Refused, match="AlreadySubmitted"):
+        w.submit(0)
+    w.submit(1)
+
+
+@contextmanager
+def killed_at_the_end(home):
+    before = set(psutil.Process().children())
+    with services(home) as stack:
+        yield stack
+        for child in set(psutil.Process().children()) - before:
+            os.kill(child.pid, signal.SIGKILL)
+
+
+def test_history_is_whole_after_a_stop_a_kill_and_a_torn_journal(tmp_path):
+    home = Home(tmp_path)
+
+    def resume(stack):
+        w.contract.rpc.__init__(stack.rpc)
+        w.blobs.__init__(stack.ipfs)
+        for wallet in w.owner, *w.peers:
+            wallet._rpc = w.contract.rpc
+        assert (w.ledger().peers(), w.ledger().rounds()) == seen
+        w.finish_round()
+        return w.ledger().peers(), w.ledger().rounds()
+
+    with services(home) as stack:
+        w = World(stack, tmp_path)
+        w.finish_round()
+        seen = w.ledger().peers(), w.ledger().rounds()
+    with killed_at_the_end(home) as stack:
+        seen = resume(stack)
+    with (tmp_path / "chain/journal.jsonl").open("ab") as journal:
+        journal.write(b'{"format":1,"ti')
+    with services(home) as stack:
+        seen = resume(stack)
+    next(tmp_path.glob("chain/snapshot-*")).unlink()
+    with services(home) as stack:
+        resume(stack)
+        assert w.audit().rounds == 4
+
+
+def test_a_journal_of_a_later_format_is_refused(tmp_path):
+    (tmp_path / "chain").mkdir()
+    (tmp_path / "chain/journal.jsonl").write_text('{"format": 2}\n')
+    with pytest.raises(Unreadable, match="has format 2"), services(Home(tmp_path), ipfs=False):
+        pass

@@ -1,0 +1,61 @@
+import math
+
+import pytest
+import torch
+
+from fedledger.learning.weights import parse
+from fedledger.node.peer import Peer
+from fedledger.node.updates import UpdateHeader
+from fedledger.privacy.budget import Budget, BudgetSpent
+from fedledger.storage.sealing import unseal
+
+
+def submit(w, budget, index=0):
+    current = w.current
+    Peer(w.federation, w.keys.peers[index], w.records[0], budget).submit(current, w.federation.weights(current.base))
+    return w.current.submissions[w.peers[index].address]
+
+
+def opened(w, cid):
+    return parse(unseal(w.blobs.get(cid, 10**6), w.keys.reader))
+
+
+def test_one_seed_and_one_data_set_give_different_updates(world, tmp_path):
+    w, changes = world("privacy.mode=record"), []
+    for index in 0, 1:
+        torch.manual_seed(0)
+        changes.append(w.federation.network.decode(opened(w, submit(w, Budget(tmp_path / f"{index}"), index))[1]))
+    assert (changes[0] != changes[1]).float().mean() > 0.99
+
+
+def test_an_update_holds_only_the_weights_and_public_facts(world, tmp_path):
+    w = world("privacy.mode=record")
+    header, tensors = opened(w, submit(w, Budget(tmp_path / "budget")))
+    assert set(tensors) == {"1.weight", "1.bias"}
+    assert set(dict(UpdateHeader.decode(header.encode()))) == {
+        *("format", "chain", "contract", "round", "base", "sender", "records")
+    }
+
+
+def test_a_peer_that_dies_before_its_transaction_sends_the_same_bytes_at_no_new_cost(world, tmp_path, monkeypatch):
+    w, tried = world("privacy.mode=record"), []
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(w.contract, "submit", lambda _, number, cid, spent: tried.append((cid, spent)) or 1 / 0)
+        submit(w, Budget(tmp_path / "budget"))
+    assert (submit(w, Budget(tmp_path / "budget")), Budget(tmp_path / "budget").spent(1e-5)) == tried[0]
+    assert w.ledger().peers()[0].epsilon == pytest.approx(tried[0][1], abs=1e-6)
+
+
+def test_the_budget_outlives_a_federation_and_refuses_one_too_many(world, tmp_path):
+    plan = "privacy.mode=record", "privacy.epsilon=6", "training.rounds=1"
+    submit(world(*plan), Budget(tmp_path / "budget"))
+    with pytest.raises(BudgetSpent, match="ceiling of 8"):
+        submit(world(*plan), Budget(tmp_path / "budget"))
+
+
+def test_a_plan_without_privacy_needs_a_peer_without_a_ceiling(world, tmp_path):
+    w = world()
+    with pytest.raises(BudgetSpent):
+        submit(w, Budget(tmp_path / "budget"))
+    submit(w, Budget(tmp_path / "budget", math.inf))
+    assert w.ledger().peers()[0].epsilon is None
