@@ -75,7 +75,7 @@ class Local(Section):
     """How `run` populates the federation. It is not part of the published plan."""
 
     peers: int = Field(ge=0, le=MAX_PEERS)
-    behaviours: dict[BehaviourName, Annotated[int, Field(ge=0, le=MAX_PEERS)]] = {}
+    behaviours: dict[BehaviourName, Annotated[int, Field(ge=0, le=MAX_PEERS)]] = Field(default_factory=dict)
     split: str = "iid"
     seed: int = Field(default=0, ge=0, lt=2**63)
     replicas: Literal[3, 5] = 3
@@ -85,7 +85,7 @@ class Local(Section):
     @classmethod
     def _known_split(cls, split: str) -> str:
         if split != "iid" and not 0.001 <= _alpha(split) <= 1e6:
-            raise ValueError('it should be "iid", or "dirichlet:" and a number from 0.001 up, as in "dirichlet:0.5"')
+            raise ValueError('it should be "iid", or "dirichlet:0.5" with any number from 0.001 up')
         return split
 
     @property

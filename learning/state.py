@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import Field
 from torch import Tensor
 
 from ..common.files import Data
@@ -21,11 +22,11 @@ class Standing(Data):
 
 
 class Memory(Data):
-    anchors: list[int] = [0]
+    anchors: list[int] = Field(default=[0])
     """The rounds whose models span what anyone can send without data. Round 0 is the first model."""
     first_loss: float | None = None
     best_loss: float | None = None
-    standings: dict[str, Standing] = {}
+    standings: dict[str, Standing] = Field(default_factory=dict)
 
     def standing(self, peer: str) -> Standing:
         return self.standings.get(peer) or Standing()

@@ -12,11 +12,13 @@ from .local import LocalChain
 from .rpc import Refused
 
 MAX_BYTES = 2**20
-READS = frozenset(
-    "eth_blockNumber eth_call eth_chainId eth_estimateGas eth_feeHistory eth_gasPrice eth_getBalance "
-    "eth_getBlockByHash eth_getBlockByNumber eth_getCode eth_getLogs eth_getStorageAt eth_getTransactionByHash "
-    "eth_getTransactionCount eth_getTransactionReceipt eth_maxPriorityFeePerGas net_version web3_clientVersion".split()
-)
+READS = {
+    *("eth_blockNumber", "eth_chainId", "net_version", "web3_clientVersion"),
+    *("eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"),
+    *("eth_estimateGas", "eth_feeHistory", "eth_gasPrice", "eth_maxPriorityFeePerGas"),
+    *("eth_getBlockByHash", "eth_getBlockByNumber", "eth_getLogs"),
+    *("eth_getTransactionByHash", "eth_getTransactionReceipt"),
+}
 
 
 def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:

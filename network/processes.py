@@ -113,6 +113,7 @@ def _live(work: Callable[[], None], log: Path, errors: Connection) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s", force=True)
+    logging.info("started")
     try:
         work()
     except (FedledgerError, OSError) as error:

@@ -40,7 +40,7 @@ def _kubo(home: Home) -> AbstractContextManager[str]:
 
 @contextmanager
 def reopen(home: Home, ipfs: bool = True) -> Iterator[tuple[str, str, str]]:
-    """The chain's URL, the contract's address and Kubo's URL: those of the run in progress, or started for the block."""
+    """The chain's URL, the contract's address and Kubo's URL: a live run's, or started for the block."""
     with home.hold() as live, ExitStack() as stack:
         if (contract := home.manifest.contract) is None:
             raise BadInput(f"the run in {home.path} has no contract yet. Let `fedledger run` go on for a moment.")

@@ -68,7 +68,7 @@ def test_every_problem_is_listed_with_its_key_and_fix(load):
         '[privacy] has no key "lr". That key belongs under [training]: training.lr.',
         '[aggregation] rule = "Trust" is not known. Did you mean "trust"?',
         '[local] behaviours has no "nois". Did you mean "noise"?',
-        '[local] split = "skew": it should be "iid", or "dirichlet:" and a number from 0.001 up, as in "dirichlet:0.5".',
+        '[local] split = "skew": it should be "iid", or "dirichlet:0.5" with any number from 0.001 up.',
         '[task] model = "cnn" does not fit digits. Use one of: linear, mlp.',
     ]
 

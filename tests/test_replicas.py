@@ -31,7 +31,8 @@ def wait_for_round(w, number):
     ],
 )
 def test_the_other_two_finish_the_leaders_round(world, tmp_path, fault):
-    w, mark = world("training.rounds=3", f"round.patience_s={30 if fault.startswith('killed') else 2}"), tmp_path / "faulty"
+    patience_s = 30 if fault.startswith("killed") else 2
+    w, mark = world("training.rounds=3", f"round.patience_s={patience_s}"), tmp_path / "faulty"
     preload("fedledger.network.jobs")
     with reserved_ports(3) as ports, closing(Processes()) as processes:
         addresses = {f"127.0.0.1:{port}" for port in ports}
