@@ -34,8 +34,7 @@ def audit(home: HomeOption = None, json: JsonOption = False) -> None:
     if json:
         print_json(result)
     elif result.ok:
-        print(
-            f"The audit passed: signatures, models, scores and money, in {result.rounds} rounds of {result.updates} updates."
-        )
+        checked = f"{result.rounds} rounds and {result.updates} updates"
+        print(f"The audit passed: signatures, models, scores and money are right in {checked}.")
     if not result.ok:
         raise FedledgerError(f"the audit failed: {result.mismatch}")

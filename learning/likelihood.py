@@ -9,11 +9,6 @@ from torch import Tensor
 RIDGE = 1e-3  # Gives the fit one finite optimum, even when a class is absent or the labels are separable.
 
 
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """Each record's loss."""
-    return -logits.log_softmax(0).gather(0, y[None])[0]
-
-
 class Fit:
     """The mix of some arrays of logits and of class priors that predicts the labels best, by damped Newton steps."""
 
@@ -42,7 +37,12 @@ class Fit:
         return self._mix[: len(self._scales)] / self._scales
 
     @property
-    def priors(self) -> Tensor:
+    def gradient(self) -> Tensor:
+        """Of the mean loss, in the first feature."""
+        return -self.slopes[0] * self._residual / len(self._y)
+
+    @property
+    def _priors(self) -> Tensor:
         return self._mix[len(self._scales) :, None]
 
     def score(self, change: Tensor) -> float:
@@ -58,7 +58,7 @@ class Fit:
     def _move(self, mix: Tensor) -> float:
         """Go to a mix, and return its penalised cost."""
         self._mix = mix
-        logits = torch.tensordot(mix[: len(self._scales)], self._features, 1) + self.priors
+        logits = torch.tensordot(mix[: len(self._scales)], self._features, 1) + self._priors
         self._log_p = logits.log_softmax(0)
         self.losses = -self._log_p.gather(0, self._y[None])[0]
         self.loss = float(self.losses.mean())

@@ -7,7 +7,6 @@ from ..plan import Plan
 from . import evidence, progress
 from .agreement import Agreement
 from .bounding import clip
-from .likelihood import calibrate
 from .rules import RULES
 from .standing import is_harmful, standings_after
 from .state import Memory, Model, State, Update, anchors_after
@@ -45,7 +44,7 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
     shown = evidence.weigh(state, clipped, agree)
     standings = standings_after(memory, dict(zip(peers, shown, strict=True)))
     step = RULES[plan.aggregation.rule](base, updates, clipped, standings, agree)
-    model = Model(base.weights + step.change, base.validation)
+    model = step.model
 
     first_loss = _loss(base, agree) if memory.first_loss is None else memory.first_loss
     best_loss = first_loss if memory.best_loss is None else memory.best_loss
@@ -65,7 +64,7 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
 
 
 def _loss(model: Model, agree: Agreement) -> float:
-    return agree.one("the validation loss", calibrate(model.logits, model.validation.y).loss, slack=1e-6)
+    return agree.one("the validation loss", model.fit.loss, slack=1e-6)
 
 
 def _accuracy(model: Model, agree: Agreement) -> float:

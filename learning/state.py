@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..common.files import Data
+from .likelihood import Fit, calibrate
 from .validation import Validation
 
 MAX_RANK = 16
@@ -40,6 +41,14 @@ class Model:
     @cached_property
     def logits(self) -> Tensor:
         return self.validation.logits(self.weights)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return calibrate(self.logits, self.validation.y)
+
+    def gradient(self) -> Tensor:
+        """Of the calibrated validation loss, in the weights."""
+        return self.validation.network.pull_back(self.weights, self.validation.x, self.fit.gradient.T.float())
 
 
 @dataclass(frozen=True)

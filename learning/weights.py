@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from ..common.files import Unreadable
 
+CHUNK = 500  # Records in one pass, which bounds the memory of its activations.
+
 
 class WrongTensors(Unreadable):
     """A sound safetensors file whose names, shapes or types are not the model's."""
@@ -38,7 +40,18 @@ class Network:
         """The logits, one row for each record. They are finite whatever the weights."""
         self.load(weights)
         self.module.eval()
-        return torch.cat([self.module(part) for part in x.split(500)]).nan_to_num_().clamp_(-1e9, 1e9)
+        return torch.cat([self.module(part) for part in x.split(CHUNK)]).nan_to_num_().clamp_(-1e9, 1e9)
+
+    def pull_back(self, weights: Tensor, x: Tensor, slopes: Tensor) -> Tensor:
+        """The gradient in the weights of a function whose gradient in the outputs is `slopes`."""
+        self.load(weights)
+        self.module.eval()
+        total = torch.zeros_like(weights)
+        for part, slope in zip(x.split(CHUNK), slopes.split(CHUNK), strict=True):
+            # Passing the slopes as `grad_outputs` would make torch import sympy, which takes over a second.
+            gradients = torch.autograd.grad((self.module(part) * slope).sum(), list(self.module.parameters()))
+            total += torch.cat([gradient.flatten() for gradient in gradients])
+        return total.nan_to_num_(0, 0, 0)
 
     def encode(self, weights: Tensor, header: str) -> bytes:
         """The same weights and header give the same bytes. That needs one metadata key: several come in any order."""

@@ -29,7 +29,7 @@ _TYPES = {
 }
 
 
-class Result(Data):
+class Result(Data, frozen=True):
     round: int = Field(ge=1, lt=2**32)
     model: Cid
     report: Cid

@@ -63,6 +63,7 @@ class Aggregator:
                 with self._watch.racing():
                     busy = self._step()
                 self._watch.wait(0 if busy else TICK_S)
+            self._keep(len(self._history.finalized))
         finally:
             self._raft.close()
 
@@ -76,8 +77,7 @@ class Aggregator:
         if self._ballot is None or current.number != self._number:
             self._ballot = self._begin(current)
         if peer := next((peer for peer in current.submissions if peer not in self.settler.findings), None):
-            if self.settler.examine(current, peer).size_bytes:
-                self._federation.blobs.pin(current.submissions[peer])
+            self.settler.examine(current, peer)
             return True
         if not current.closed:
             self._close_if_late(current)
@@ -89,7 +89,7 @@ class Aggregator:
         return self._act(current, self._ballot)
 
     def _begin(self, current: Round) -> Ballot[Result]:
-        self.settler.follow(current.number - 1)
+        self._keep(current.number - 1)
         self._number, self._votes_heard = current.number, 0
         # By this replica's own clock, so that peers get a whole deadline after everything was down.
         self._close_at = time.monotonic() + self._history.terms.deadline_s
@@ -102,6 +102,11 @@ class Aggregator:
             if result.round == current.number:
                 ballot.heard(signer, result, signature)
         return ballot
+
+    def _keep(self, number: int) -> None:
+        """Move on to a finalized round. Its files are on disk since they were fetched, and one call pins them all."""
+        held = [finding.cid for finding in self.settler.findings.values() if finding.cid]
+        self._federation.blobs.pin(*held, *self.settler.follow(number))
 
     def _close_if_late(self, current: Round) -> None:
         due = self._close_at + (0 if self._leading else 1)
@@ -132,9 +137,7 @@ class Aggregator:
 
     def _verify(self, current: Round, ballot: Ballot[Result], result: Result) -> None:
         try:
-            report = self.settler.verify(current, result)
-            for cid in result.model, result.report, report.workings:
-                self._federation.blobs.pin(cid)
+            self.settler.verify(current, result)
         except StorageDown:
             raise
         except FedledgerError as error:

@@ -48,16 +48,18 @@ class Settler:
         self.findings: dict[str, Finding] = {}
         self.follow(0)
 
-    def follow(self, number: int) -> None:
-        """Start from a finalized round, or from the first model for 0."""
+    def follow(self, number: int) -> list[str]:
+        """Start from a finalized round, or from the first model for 0. Returns the CIDs of the round's own files."""
         history = self._federation.history
         result = history.rounds[number - 1].result if number else None
-        memory = self._workings(read(self._blobs, result.report, Report)).memory if result else Memory()
+        report = read(self._blobs, result.report, Report) if result else None
+        memory = self._workings(report).memory if report else Memory()
         cids = {anchor: history.model(anchor) for anchor in memory.anchors}
         self._models = {cid: self._model(cid) for cid in cids.values()}
         self._state = State(memory, {anchor: self._models[cid] for anchor, cid in cids.items()})
         self._settled: Settled | None = None
         self.findings = {}
+        return [result.model, result.report, report.workings] if result and report else []
 
     def examine(self, current: Round, peer: str) -> Finding:
         """The finding on a submission. A file that was missing is looked for again."""

@@ -30,6 +30,8 @@ class UpdateHeader(Document):
 @dataclass(frozen=True)
 class Finding:
     verdict: Verdict
+    cid: str | None = None
+    """Set, with the size, if the file is held."""
     size_bytes: int = 0
     update: Update | None = None
     cause: str = ""
@@ -47,21 +49,22 @@ def pack(federation: Federation, header: UpdateHeader, change: Tensor) -> bytes:
 
 def examine(federation: Federation, current: Round, peer: str, reader_key: str) -> Finding:
     """Fetch and judge one submission. Whatever the peer sent, this gives a verdict."""
+    cid = current.submissions[peer]
     try:
-        sealed = federation.blobs.get(current.submissions[peer], federation.network.max_file_bytes)
+        sealed = federation.blobs.get(cid, federation.network.max_file_bytes)
     except Unavailable as error:
         return Finding("too-large" if isinstance(error, TooLarge) else "missing", cause=str(error))
     try:
         text, tensors = parse(unseal(sealed, reader_key))
         header = UpdateHeader.decode(text.encode())
         if header.sender.lower() != peer.lower():
-            return Finding("copied", len(sealed))
+            return Finding("copied", cid, len(sealed))
         if header != header_for(federation, current, peer, header.records):
-            return Finding("stale", len(sealed))
+            return Finding("stale", cid, len(sealed))
         change = federation.network.decode(tensors)
     except Unreadable as error:
-        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", len(sealed))
+        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", cid, len(sealed))
     if not change.abs().max() <= MAX_CHANGE:
-        return Finding("non-finite", len(sealed))
+        return Finding("non-finite", cid, len(sealed))
     records = min(header.records, federation.history.members[peer].records)
-    return Finding("usable", len(sealed), Update(peer, records, change))
+    return Finding("usable", cid, len(sealed), Update(peer, records, change))

@@ -5,7 +5,7 @@ like a failing node. A block is there or it is not.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..common.cid import CHUNK_BYTES, LEAF, MAX_LINKS, NODE, children_of, cid_of, from_bytes, name_of, to_bytes
 from ..common.errors import FedledgerError
@@ -25,6 +25,7 @@ _ADD_OPTIONS = {
 }
 _ADD_TIMEOUT_S = 120
 _ANSWER_BYTES = 4096
+_PINS = 100  # In one call.
 _NOT_FOUND = ("ipld: could not find", "context deadline exceeded")
 
 
@@ -57,7 +58,7 @@ class Blobs:
         """Store and pin a file, and return its CID."""
         cid = cid_of(data)
         upload = Upload(data, boundary=cid)  # No file holds its own hash.
-        _expect(cid, self._rpc.call("add", _ADD_OPTIONS, _ANSWER_BYTES, _ADD_TIMEOUT_S, upload))
+        _expect(cid, self._rpc.call("add", _ADD_OPTIONS.items(), _ANSWER_BYTES, _ADD_TIMEOUT_S, upload))
         return cid
 
     def get(self, cid: str, max_bytes: int, timeout_s: float = 10) -> bytes:
@@ -68,10 +69,13 @@ class Blobs:
             raise _foreign(cid)
         return data
 
-    def pin(self, cid: str, timeout_s: float = 30) -> None:
-        """Keep a file on this node. Call `get` first: Kubo pins a file of any size or kind."""
-        _parse(cid)
-        _expect(cid, self._look_up("pin/add", cid, _ANSWER_BYTES, timeout_s))
+    def pin(self, *cids: str, timeout_s: float = 30) -> None:
+        """Keep files on this node. Call `get` first: Kubo pins a file of any size or kind."""
+        for cid in cids:
+            _parse(cid)
+        for start in range(0, len(cids), _PINS):
+            some = cids[start : start + _PINS]
+            _expect(some[-1], self._look_up("pin/add", some, _ANSWER_BYTES * len(some), timeout_s))
 
     def _leaves(self, root: bytes, max_bytes: int, deadline: float) -> Iterator[bytes]:
         cid = from_bytes(root)
@@ -82,7 +86,7 @@ class Blobs:
             kind = name[: len(LEAF)]
             if kind not in (LEAF, NODE):
                 break
-            block = self._look_up("block/get", from_bytes(name), CHUNK_BYTES, deadline - time.monotonic())
+            block = self._look_up("block/get", [from_bytes(name)], CHUNK_BYTES, deadline - time.monotonic())
             size += len(block) if kind == LEAF else 0
             if size > max_bytes:
                 raise TooLarge(f"{cid} is longer than {max_bytes:,} bytes.")
@@ -98,14 +102,14 @@ class Blobs:
                 return
         raise _foreign(cid)
 
-    def _look_up(self, command: str, cid: str, max_bytes: int, timeout_s: float) -> bytes:
+    def _look_up(self, command: str, cids: Sequence[str], max_bytes: int, timeout_s: float) -> bytes:
         try:
             if timeout_s > 0:
-                return self._rpc.call(command, {"arg": cid}, max_bytes, timeout_s)
+                return self._rpc.call(command, [("arg", cid) for cid in cids], max_bytes, timeout_s)
         except Refused as error:
             if not any(words in str(error) for words in _NOT_FOUND):
                 raise
-        raise Missing(f"{cid} was not found on IPFS.")
+        raise Missing(f"{' or '.join(cids)} was not found on IPFS.")
 
 
 def _parse(cid: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import ipaddress
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
@@ -18,6 +18,8 @@ _READ_BYTES = 2**20
 _ERROR_BYTES = 1000
 # Kubo enforces a call's time limit itself. A node that has not said so this much later has failed.
 _GRACE_S = 1.0
+
+Options = Iterable[tuple[str, str]]
 
 
 class StorageDown(FedledgerError):
@@ -58,10 +60,10 @@ class Rpc(ClientSync):
         self.open_session()
 
     def call(
-        self, command: str, options: Mapping[str, str], max_bytes: int, timeout_s: float, upload: Upload | None = None
+        self, command: str, options: Options, max_bytes: int, timeout_s: float, upload: Upload | None = None
     ) -> bytes:
         """The node's answer. One longer than `max_bytes` is cut short, somewhere past that length."""
-        params = [*options.items(), ("timeout", f"{timeout_s:.6f}s")]
+        params = [*options, ("timeout", f"{timeout_s:.6f}s")]
         wait_s = timeout_s + _GRACE_S
         answer: Future[bytes] = Future()
 

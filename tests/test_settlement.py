@@ -80,6 +80,15 @@ def test_a_peer_that_pulls_the_other_way_loses_its_weight_and_is_suspended():
     assert shares["reverse"].weight < 1e-3
 
 
+def test_a_trusted_peer_that_turns_is_screened_out_at_once():
+    bench = Bench()
+    bench.advance(bench.updates(turncoat=bench.train(bench.shards[0])))
+    x, y = bench.shards[0]
+    honest = [replace(update, records=30) for update in bench.updates()]
+    shares = bench.settle([*honest, Update("turncoat", 100, bench.train(Records(x, 9 - y)))]).shares
+    assert [peer for peer, share in shares.items() if not share.weight] == ["turncoat"]
+
+
 def test_mean_is_plain_fedavg_and_trust_clips():
     bench = Bench("aggregation.rule=mean")
     updates = [replace(u, records=10 * (i + 1)) for i, u in enumerate(bench.updates(big=torch.full((650,), 1e6)))]

@@ -14,4 +14,4 @@ def combine(
     standings: Mapping[str, Standing],
     agree: Agreement,
 ) -> Step:
-    return average(updates, [update.records for update in updates])
+    return average(base, updates, [update.records for update in updates])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-from torch import Tensor
 
 from ..agreement import Agreement
 from ..state import Model, Standing, Update
@@ -14,7 +13,7 @@ from ..state import Model, Standing, Update
 
 @dataclass(frozen=True)
 class Step:
-    change: Tensor
+    model: Model
     weights: list[float]
 
 
@@ -29,11 +28,11 @@ class Rule(Protocol):
     ) -> Step: ...
 
 
-def average(updates: Sequence[Update], weights: Sequence[float]) -> Step:
-    """The weighted mean, bit-identical on every machine."""
+def average(base: Model, updates: Sequence[Update], weights: Sequence[float]) -> Step:
+    """The model after the weighted mean of the updates, bit-identical on every machine."""
     total = math.fsum(weights)
     shares = [weight / total for weight in weights]
     change = torch.zeros_like(updates[0].change)
     for update, share in zip(updates, shares, strict=True):
         change += update.change * share  # Two roundings. `add_(alpha=)` makes it one on some processors.
-    return Step(change, shares)
+    return Step(Model(base.weights + change, base.validation), shares)

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import torch
-
 from ..agreement import Agreement
-from ..likelihood import calibrate, cross_entropy
 from ..state import Model, Standing, Update
 from .rule import Step, average
 
 CREDIT = 10.0  # Evidence that every peer is lent, so that a newcomer starts trusted.
 DOUBT = 0.35  # A peer with this share of the median peer's evidence gets half of its weight.
 HARM = 0.01  # An update is left out when the loss without it is lower by this share, plus two standard errors.
+SUSPECTS = 3
 
 
 def combine(
@@ -24,7 +22,12 @@ def combine(
 ) -> Step:
     trust = agree("a peer's trust", (_trust(standings[update.peer]) for update in clipped))
     weights = [update.records * share for update, share in zip(clipped, trust, strict=True)]
-    return average(clipped, _screen(base, clipped, weights, agree))
+    step = average(base, clipped, weights)
+    for _ in range((len(clipped) - 1) // 2):  # A majority is always left.
+        if (better := _without_worst(base, clipped, step, agree)) is None:
+            break
+        step = better
+    return step
 
 
 def _trust(standing: Standing) -> float:
@@ -32,21 +35,21 @@ def _trust(standing: Standing) -> float:
     return 1 / (1 + math.exp(-max(q, -20)))
 
 
-def _screen(base: Model, updates: Sequence[Update], weights: list[float], agree: Agreement) -> list[float]:
-    """Zero the weight of the most harmful update, again and again, while a majority is left."""
-    y = base.validation.y
-    outputs = torch.stack([base.validation.logits(base.weights + update.change) for update in updates])
-    weights = list(weights)
-    for _ in range((len(updates) - 1) // 2):
-        shares = torch.tensor(weights, dtype=torch.float64)
-        total = torch.tensordot(shares, outputs, 1)
-        fit = calibrate(total / shares.sum(), y)
-        kept = [i for i, weight in enumerate(weights) if weight]
-        without = ((total - weights[i] * outputs[i]) / math.fsum(weights[:i] + weights[i + 1 :]) for i in kept)
-        gains = (fit.losses - cross_entropy(fit.slopes * logits + fit.priors, y) for logits in without)
-        sure = (float(gain.mean() - 2 * gain.std() / len(y) ** 0.5) - HARM * fit.loss for gain in gains)
-        harms = agree("an update's harm", sure, slack=1e-4 + 1e-3 * fit.loss)
-        if max(harms) <= 0:
-            break
-        weights[kept[harms.index(max(harms))]] = 0.0
-    return weights
+def _without_worst(base: Model, updates: Sequence[Update], step: Step, agree: Agreement) -> Step | None:
+    """The step without the update that does the clearest harm, if one does any.
+
+    The loss is close to convex, so its gradient bounds what leaving out each update could gain. Only the few that
+    could gain enough cost a pass over the validation set.
+    """
+    fit, weights, gradient = step.model.fit, step.weights, step.model.gradient().double()
+    loss = agree.one("the loss before screening", fit.loss, slack=1e-6)
+    slack = 1e-3 * loss + 1e-6
+    slopes = agree("an update's slope", (float(gradient @ update.change.double()) for update in updates), slack)
+    mean = math.fsum(weight * slope for weight, slope in zip(weights, slopes, strict=True))
+    hopes = {i: weight * (slopes[i] - mean) / (1 - weight) for i, weight in enumerate(weights) if 0 < weight < 1}
+    suspects = sorted((i for i in hopes if hopes[i] > HARM * loss), key=lambda i: -hopes[i])[:SUSPECTS]
+
+    trials = [average(base, updates, [*weights[:i], 0.0, *weights[i + 1 :]]) for i in suspects]
+    gains = (fit.losses - trial.model.fit.losses for trial in trials)
+    sure = agree("an update's harm", (float(g.mean() - 2 * g.std() / len(g) ** 0.5) for g in gains), slack)
+    return trials[sure.index(max(sure))] if sure and max(sure) > HARM * loss else None
