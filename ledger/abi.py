@@ -11,7 +11,7 @@ from eth_utils.abi import abi_to_signature, get_abi_input_types, get_abi_output_
 from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
-_COMPILED = json.loads((files(__package__) / "Federation.json").read_bytes())
+_COMPILED = json.loads((files("fedledger.ledger") / "Federation.json").read_bytes())
 _ENTRIES = {(entry["type"], entry.get("name")): entry for entry in _COMPILED["abi"]}
 
 

@@ -29,7 +29,7 @@ _TYPES = {
 }
 
 
-class Result(Data, frozen=True):
+class Result(Data):
     round: int = Field(ge=1, lt=2**32)
     model: Cid
     report: Cid
@@ -37,6 +37,9 @@ class Result(Data, frozen=True):
     """In billionths of a halving."""
     penalties: tuple[tuple[Address, bool], ...]
     """Each suspends a peer, and says whether its stake is slashed."""
+
+    def __hash__(self) -> int:
+        return hash(self.report)
 
     def to_abi(self) -> tuple[Any, ...]:
         return self.round, cid.to_bytes(self.model), cid.to_bytes(self.report), self.scores, self.penalties
