@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import BadInput
-from ..ledger.gateway import serve
+from ..ledger.endpoint import serve
 from ..ledger.local import LocalChain, local_chain
 from ..node.queries import Ledger, connect
 from ..storage.local import local_kubo

@@ -1,0 +1,1 @@
+"""A federation across organisations: the gateway, invites, and each member's own folder and node."""
