@@ -16,7 +16,8 @@ contract Federation {
         Unknown,
         Admitted,
         Active,
-        Suspended
+        Suspended,
+        Left
     }
 
     struct Terms {
@@ -25,6 +26,8 @@ contract Federation {
         uint32 minPeers;
         uint96 stakeWei;
         uint96 rewardPerHalvingWei;
+        uint32 leaveDelayS;
+        uint32 timeoutS;
     }
 
     struct Admission {
@@ -34,7 +37,7 @@ contract Federation {
     }
 
     /// @dev A peer is expected in round `dueRound` alone. Submitting moves that on by one, so a peer that misses a
-    /// deadline drops out of later rounds with no loop over members.
+    /// deadline drops out of later rounds with no loop over members. `dueRound` is 0 only until the first join.
     struct Member {
         Status status;
         uint32 dueRound;
@@ -47,7 +50,7 @@ contract Federation {
     }
 
     /// @dev One storage slot, so that a submission writes only this and its member. `awaited` is 0 unless a round is
-    /// open. `ABANDONED_AFTER_S` counts from `deadline`, which a join during setup and a late close move to that time.
+    /// open. `TIMEOUT_S` counts from `deadline`, which a join during setup and a late close move to that time.
     struct State {
         Phase phase;
         uint8 idleRounds;
@@ -59,13 +62,19 @@ contract Federation {
         uint40 deadline;
     }
 
+    struct Replacement {
+        address leaving;
+        address joining;
+        string reader;
+    }
+
     /// @dev `amount` is in billionths of a halving of the loss.
     struct Score {
         address peer;
         int64 amount;
     }
 
-    /// @dev Every penalty suspends. With `slash`, it also burns the stake.
+    /// @dev A penalty suspends a peer that has not left. With `slash`, it also burns the stake.
     struct Penalty {
         address peer;
         bool slash;
@@ -86,7 +95,7 @@ contract Federation {
     uint256 private constant CID_BYTES = 36;
     uint256 private constant MAX_NAME_BYTES = 64;
     uint256 private constant MAX_REASON_BYTES = 512;
-    uint256 private constant ABANDONED_AFTER_S = 30 days;
+    uint256 private constant MAX_READER_BYTES = 128;
 
     bytes32 private constant DOMAIN_TYPE =
         keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
@@ -106,13 +115,24 @@ contract Federation {
     uint32 public immutable MIN_PEERS;
     uint96 public immutable STAKE_WEI;
     uint96 public immutable REWARD_PER_HALVING_WEI;
+    uint32 public immutable LEAVE_DELAY_S;
+    uint32 public immutable TIMEOUT_S;
 
     State public state;
     uint128 public poolWei;
+    // These three share the pool's slot, which `finalize` reads anyway.
+    bool private closing;
+    bool private replacing;
+    uint64 private replacements;
     /// @notice The current model's CID.
     bytes public model;
     mapping(address account => Member) public members;
     mapping(address account => bool) public isAggregator;
+    /// @dev Set from `leave` until the next `join`, so that reinstating a peer cannot lock its stake again.
+    mapping(address peer => uint40) private unlockAt;
+    Replacement private queued;
+    mapping(bytes32 proposal => uint256) private approvals;
+    mapping(bytes32 proposal => mapping(address aggregator => bool)) private hasApproved;
 
     event Created(uint256 format, address owner, Terms terms, address[] aggregators, bytes plan, bytes model);
     event Funded(address indexed sender, uint256 amountWei);
@@ -126,6 +146,12 @@ contract Federation {
     event Penalised(uint32 indexed round, address indexed peer, bool slash, uint256 burnedWei);
     event Finalized(uint32 indexed round, bytes model, bytes report, bytes[] signatures);
     event Reinstated(address indexed peer);
+    event Named(address indexed account, string name);
+    event Left(address indexed peer, uint40 unlockAt);
+    event Approved(address indexed aggregator, address leaving, address joining);
+    event ReplacementQueued(address leaving, address joining, string reader);
+    event Replaced(address leaving, address joining, string reader);
+    event Closing(string reason);
     event Ended(string reason, uint256 refundWei);
     event Withdrawn(address indexed account, uint256 payWei, uint256 stakeWei);
 
@@ -145,7 +171,8 @@ contract Federation {
     error BeforeDeadline(uint40 deadline);
     error NoQuorum(uint256 signatures, uint256 needed);
     error OutOfOrder(address account);
-    error RoundInProgress(uint32 round);
+    error BadReplacement(address leaving, address joining);
+    error ReplacementPending(address leaving, address joining);
     error PoolTooLarge(uint256 poolWei);
     error NothingToWithdraw();
     error TransferFailed(address to);
@@ -158,7 +185,7 @@ contract Federation {
     /// @notice The value sent is the pool. `plan` and `firstModel` are CIDs.
     constructor(Terms memory terms, address[] memory aggregators, bytes memory plan, bytes memory firstModel) payable {
         require(terms.rounds > 0 && terms.deadlineS > 0 && terms.minPeers > 0 && aggregators.length > 0, BadTerms());
-        require(plan.length == CID_BYTES && firstModel.length == CID_BYTES, BadTerms());
+        require(terms.timeoutS > 0 && plan.length == CID_BYTES && firstModel.length == CID_BYTES, BadTerms());
         for (uint256 i; i < aggregators.length; ++i) {
             require(aggregators[i] != address(0) && !isAggregator[aggregators[i]], BadTerms());
             isAggregator[aggregators[i]] = true;
@@ -171,6 +198,8 @@ contract Federation {
         MIN_PEERS = terms.minPeers;
         STAKE_WEI = terms.stakeWei;
         REWARD_PER_HALVING_WEI = terms.rewardPerHalvingWei;
+        LEAVE_DELAY_S = terms.leaveDelayS;
+        TIMEOUT_S = terms.timeoutS;
         model = firstModel;
         emit Created(FORMAT, msg.sender, terms, aggregators, plan, firstModel);
         fund();
@@ -193,6 +222,13 @@ contract Federation {
         }
     }
 
+    /// @notice Names an aggregator, an auditor or the owner. A peer keeps the name that it was admitted with.
+    function setName(address account, string calldata name) external onlyOwner {
+        require(members[account].status == Status.Unknown, WrongStatus(account, members[account].status));
+        require(bytes(name).length <= MAX_NAME_BYTES, BadLength(bytes(name).length));
+        emit Named(account, name);
+    }
+
     /// @notice Opens the first round.
     function start() external onlyOwner {
         require(state.phase == Phase.Setup, WrongPhase(state.phase));
@@ -200,28 +236,50 @@ contract Federation {
         _openRound();
     }
 
-    /// @notice Lets a suspended peer join again.
+    /// @notice Lets a peer that was suspended, or that left, join again.
     function reinstate(address peer) external onlyOwner {
-        require(members[peer].status == Status.Suspended, WrongStatus(peer, members[peer].status));
+        Status status = members[peer].status;
+        require(status == Status.Suspended || status == Status.Left, WrongStatus(peer, status));
         members[peer].status = Status.Admitted;
         emit Reinstated(peer);
     }
 
-    /// @notice Ends the federation early. Refused while a round holds work that can still be paid for.
-    /// Once nothing has moved for 30 days, a closed round no longer counts as such, and any peer with a stake may call
-    /// this too. So lost aggregators or a lost owner cannot lock the money in.
+    /// @notice Replaces an aggregator when the next round opens, or at once in setup. A quorum of the current
+    /// aggregators must have approved this pair since the last replacement took effect.
+    /// @param reader The age recipient that updates are sealed to from then on.
+    function replace(address leaving, address joining, string calldata reader) external onlyOwner {
+        uint256 count = approvals[_proposal(leaving, joining)];
+        require(!replacing, ReplacementPending(queued.leaving, queued.joining));
+        require(count >= QUORUM, NoQuorum(count, QUORUM));
+        require(bytes(reader).length > 0 && bytes(reader).length <= MAX_READER_BYTES, BadLength(bytes(reader).length));
+
+        replacing = true;
+        queued = Replacement(leaving, joining, reader);
+        emit ReplacementQueued(leaving, joining, reader);
+        if (state.phase == Phase.Setup) _replace();
+    }
+
+    /// @notice Ends the federation early. While a round can still be paid for, that round's `finalize` ends it. This
+    /// covers a round with no update yet, since the owner may see an upload before its transaction.
+    /// Once nothing has moved for `TIMEOUT_S`, it ends at once, and any peer that ever joined may call this too.
+    /// So lost aggregators or a lost owner cannot lock the money in.
     /// @param reason Not empty, since that would say that every round was done. A peer's is recorded as "abandoned".
     function close(string calldata reason) external {
         State memory s = state;
-        bool abandoned = block.timestamp >= s.deadline + ABANDONED_AFTER_S;
-        require(msg.sender == OWNER || (abandoned && members[msg.sender].stakeWei > 0), NotOwner(msg.sender));
+        bool abandoned = block.timestamp >= s.deadline + TIMEOUT_S;
+        require(msg.sender == OWNER || (abandoned && members[msg.sender].dueRound > 0), NotOwner(msg.sender));
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
         require(bytes(reason).length > 0 && bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
-        bool stuck = s.phase == Phase.Closed
-            ? abandoned
-            : s.submitted < MIN_PEERS && (block.timestamp >= s.deadline || s.active < MIN_PEERS);
-        require(s.submitted == 0 || stuck, RoundInProgress(s.round));
-        _end(msg.sender == OWNER ? string(reason) : "abandoned");
+
+        // In an open round, the peers that are due next are the active ones that have submitted.
+        uint32 mayStillSubmit = block.timestamp < s.deadline ? s.active - s.dueNext : 0;
+        bool stuck = s.phase == Phase.Open && s.submitted + mayStillSubmit < MIN_PEERS;
+        if (s.phase == Phase.Setup || stuck || abandoned) {
+            _end(msg.sender == OWNER ? string(reason) : "abandoned");
+        } else {
+            closing = true;
+            emit Closing(reason);
+        }
     }
 
     // Peers
@@ -242,7 +300,8 @@ contract Federation {
         require(msg.value == STAKE_WEI - member.stakeWei, WrongStake(msg.value, STAKE_WEI - member.stakeWei));
 
         member.stakeWei = STAKE_WEI;
-        if (s.phase == Phase.Open) {
+        delete unlockAt[msg.sender];
+        if (s.phase == Phase.Open && member.submittedRound != s.round) {
             member.dueRound = s.round;
             ++s.awaited;
         } else {
@@ -270,7 +329,34 @@ contract Federation {
         if (s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(round);
     }
 
+    /// @notice Takes the caller out of the rounds, and frees its stake after `LEAVE_DELAY_S`. An update that it has
+    /// submitted is still scored, paid for or penalised.
+    function leave() external {
+        State storage s = state;
+        Member storage member = members[msg.sender];
+        Status status = member.status;
+        require(s.phase != Phase.Ended, WrongPhase(s.phase));
+        require(status == Status.Active || status == Status.Suspended, WrongStatus(msg.sender, status));
+
+        _retire(member, Status.Left);
+        unlockAt[msg.sender] = uint40(block.timestamp + LEAVE_DELAY_S);
+        emit Left(msg.sender, unlockAt[msg.sender]);
+        if (s.phase == Phase.Open && s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(s.round);
+    }
+
     // Aggregators
+
+    /// @notice Agrees that the owner may replace one aggregator with another. Repeating it adds nothing.
+    function approve(address leaving, address joining) external {
+        require(isAggregator[msg.sender], NotAggregator(msg.sender));
+        bytes32 proposal = _proposal(leaving, joining);
+        require(isAggregator[leaving], NotAggregator(leaving));
+        require(joining != address(0) && !isAggregator[joining], BadReplacement(leaving, joining));
+
+        if (!hasApproved[proposal][msg.sender]) ++approvals[proposal];
+        hasApproved[proposal][msg.sender] = true;
+        emit Approved(msg.sender, leaving, joining);
+    }
 
     /// @notice Passes a signed result to the other aggregators when their Raft leader does not. It books nothing.
     function vote(Result calldata result, bytes calldata signature) external {
@@ -304,7 +390,9 @@ contract Federation {
         model = result.model;
         emit Finalized(result.round, result.model, result.report, signatures);
 
-        if (idleRounds == MAX_IDLE_ROUNDS || idleRounds == ROUNDS) {
+        if (closing && result.round < ROUNDS) {
+            _end("closed by the owner");
+        } else if (idleRounds == MAX_IDLE_ROUNDS || idleRounds == ROUNDS) {
             _end("too few usable updates");
         } else if (result.round == ROUNDS) {
             _end("");
@@ -314,11 +402,11 @@ contract Federation {
         if (burnedWei > 0) _send(address(0), burnedWei);
     }
 
-    /// @notice Sends the caller its unclaimed pay and, once the federation has ended, its stake.
+    /// @notice Sends the caller its unclaimed pay, and its stake once the federation has ended or its leave is over.
     function withdraw() external {
         Member storage member = members[msg.sender];
         uint256 payWei = member.unclaimedWei;
-        uint96 stakeWei = state.phase == Phase.Ended ? member.stakeWei : 0;
+        uint96 stakeWei = _isStakeFree(msg.sender) ? member.stakeWei : 0;
         require(payWei + stakeWei > 0, NothingToWithdraw());
 
         member.unclaimedWei = 0;
@@ -363,6 +451,7 @@ contract Federation {
     // Internals
 
     function _openRound() private {
+        if (replacing) _replace();
         State memory s = state;
         (s.phase, s.awaited, s.submitted, s.dueNext) = (Phase.Open, s.dueNext, 0, 0);
         ++s.round;
@@ -375,6 +464,25 @@ contract Federation {
         (state.phase, state.awaited) = (Phase.Closed, 0);
         if (block.timestamp > state.deadline) state.deadline = uint40(block.timestamp);
         emit RoundClosed(round);
+    }
+
+    function _replace() private {
+        Replacement memory replacement = queued;
+        (isAggregator[replacement.leaving], isAggregator[replacement.joining]) = (false, true);
+        replacing = false;
+        ++replacements;
+        emit Replaced(replacement.leaving, replacement.joining, replacement.reader);
+    }
+
+    /// @dev Gives a peer a status other than `Active`, and takes it out of whichever counts it was in.
+    function _retire(Member storage member, Status status) private {
+        State storage s = state;
+        if (member.status == Status.Active) {
+            --s.active;
+            if (member.dueRound > s.round) --s.dueNext;
+            else if (member.dueRound == s.round && s.phase == Phase.Open) --s.awaited;
+        }
+        member.status = status;
     }
 
     /// @dev An empty reason means that every round was done.
@@ -417,10 +525,8 @@ contract Federation {
             Penalty calldata penalty = penalties[i];
             Member storage member = _submitter(round, penalty.peer, i == 0 ? address(0) : penalties[i - 1].peer);
             uint96 lostWei = penalty.slash ? member.stakeWei : 0;
-            member.status = Status.Suspended;
+            if (member.status != Status.Left) _retire(member, Status.Suspended);
             member.stakeWei -= lostWei;
-            --state.active;
-            --state.dueNext;
             burnedWei += lostWei;
             emit Penalised(round, penalty.peer, penalty.slash, lostWei);
         }
@@ -435,6 +541,20 @@ contract Federation {
         s = state;
         require(round == s.round, WrongRound(round, s.round));
         require(s.phase == phase, WrongPhase(s.phase));
+    }
+
+    /// @dev A stake answers for an update until that update's round is finalized, so leaving cannot dodge a slash.
+    function _isStakeFree(address peer) private view returns (bool) {
+        State storage s = state;
+        if (s.phase == Phase.Ended) return true;
+        bool unsettled = s.phase != Phase.Setup && members[peer].submittedRound == s.round;
+        return !unsettled && unlockAt[peer] > 0 && block.timestamp >= unlockAt[peer];
+    }
+
+    /// @dev The key that approvals are kept under. Each replacement changes it, and so voids all earlier ones.
+    function _proposal(address leaving, address joining) private view returns (bytes32) {
+        require(state.phase != Phase.Ended, WrongPhase(state.phase));
+        return keccak256(abi.encode(replacements, leaving, joining));
     }
 
     function _submitter(uint32 round, address peer, address previous) private view returns (Member storage member) {

@@ -33,7 +33,8 @@ def chain(tmp_path):
         yield running
 
 
-def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain):
+@pytest.mark.parametrize("stake_wei", [ETHER, 0])
+def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain, stake_wei):
     def send(sender, to, data, value=0):
         nonce = int(chain.anvil.call("eth_getTransactionCount", sender.address, "latest"), 16)
         fields = {"to": to, "data": data, "value": value, "nonce": nonce, "gas": 5_000_000, "gasPrice": 10**10}
@@ -46,11 +47,12 @@ def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain):
     owner, aggregators, peers = accounts[0], accounts[1:4], accounts[4:]
     chain.fund([account.address for account in accounts], 100 * ETHER)
     file = cid.to_bytes(cid.cid_of(b"any file"))
-    code = abi.deployment((3, 60, 2, ETHER, ETHER), [each.address for each in aggregators], file, file)
+    terms = (3, 60, 2, stake_wei, ETHER, 86_400, 86_400)
+    code = abi.deployment(terms, [each.address for each in aggregators], file, file)
     address = abi.checksummed(send(owner, None, code, 10 * ETHER)["contractAddress"])
     send(owner, address, abi.call("admit", [(peer.address, 100, "peer") for peer in peers]))
     for peer in peers:
-        send(peer, address, abi.call("join"), ETHER)
+        send(peer, address, abi.call("join"), stake_wei)
     send(owner, address, abi.call("start"))
 
     domain = Domain(int(chain.anvil.call("eth_chainId"), 16), address)
