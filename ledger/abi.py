@@ -49,6 +49,8 @@ def returned(function: str, data: str) -> tuple[Any, ...]:
 
 def error(data: object) -> str | None:
     """A revert's data as `Name(values)`, if it is one of the contract's errors."""
+    if isinstance(data, dict):  # As Ganache and Hardhat wrap it.
+        data = data.get("result") or data.get("data")
     if not isinstance(data, str) or (entry := _ERRORS.get(data[:10])) is None:
         return None
     return f"{entry['name']}({', '.join(map(str, decode(get_abi_input_types(entry), bytes.fromhex(data[10:]))))})"

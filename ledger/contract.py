@@ -1,7 +1,8 @@
 """The client of one deployed Federation contract."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from eth_abi.exceptions import DecodingError
@@ -12,29 +13,45 @@ from ..common.errors import BadInput
 from . import abi
 from .abi import Event
 from .history import NO_PRIVACY, History, Round, Terms
+from .logs import Logs
 from .results import Domain, Result
-from .rpc import Refused, Rpc
-from .wallet import Wallet
+from .rpc import ChainDown, Refused, Reorganised, Rpc
+from .wallet import Wallet, balance_wei
 
 ADMISSIONS = 200  # In one transaction, which stays under 15 million gas.
+DEPLOYMENT_GAS = 6_500_000  # Enough for the largest contract that a chain takes.
 
 
 class Contract:
-    def __init__(self, rpc: Rpc, address: str) -> None:
+    """An event counts, and a transaction is done, once `confirmations` blocks lie on top of its own."""
+
+    def __init__(self, rpc: Rpc, address: str, confirmations: int = 0) -> None:
         if not is_hex_address(address):
             raise BadInput(f"the contract's address should be 0x and 40 hexadecimal digits, not {address!r}.")
         self.rpc = rpc
         self.address: str = abi.checksummed(address)
-        self.domain = Domain(int(rpc.call("eth_chainId"), 16), self.address)
+        self.confirmations = confirmations
+        self.logs = Logs(rpc, self.address, confirmations)
+        self.domain = Domain(rpc.number("eth_chainId"), self.address)
         self.written = (0, 0)
         """The position of the last event that this client caused."""
 
     @classmethod
     def deploy(
-        cls, rpc: Rpc, owner: Wallet, terms: Terms, aggregators: Sequence[str], charter: str, model: str, pool_wei: int
+        cls,
+        rpc: Rpc,
+        owner: Wallet,
+        terms: Terms,
+        aggregators: Sequence[str],
+        charter: str,
+        model: str,
+        pool_wei: int,
+        confirmations: int = 0,
     ) -> Self:
         code = abi.deployment(terms, aggregators, cid.to_bytes(charter), cid.to_bytes(model))
-        return cls(rpc, owner.send(None, code, pool_wei, gas=5_000_000)["contractAddress"])
+        return cls(
+            rpc, owner.send(None, code, pool_wei, DEPLOYMENT_GAS, confirmations)["contractAddress"], confirmations
+        )
 
     # Reading
 
@@ -42,20 +59,36 @@ class Contract:
         reply = self.rpc.call("eth_call", {"to": self.address, "data": abi.call(function, *arguments)}, "latest")
         return abi.returned(function, reply)
 
-    def history(self) -> History:
+    @cached_property
+    def first_block(self) -> int:
         try:
-            created, *events = self._events(*self.read("FIRST_BLOCK"))
+            return self.read("FIRST_BLOCK")[0]
+        except DecodingError:
+            raise self._absent() from None
+        except Refused as refusal:
+            if "revert" in str(refusal):
+                raise self._absent() from None
+            raise ChainDown(f"the chain refuses to be read: {refusal}") from None
+
+    def history(self, events: Callable[[], list[Event]] | None = None) -> History:
+        """From the confirmed events, or from those that `events` reads."""
+        try:
+            found = events() if events else self.logs.between(self.first_block, self.logs.confirmed())
         except (DecodingError, KeyError, ValueError):
-            raise BadInput(f"there is no fedledger contract at {self.address} on {self.rpc.url}.") from None
-        history = History(created)
-        for event in events:
+            raise self._absent() from None
+        if not found and self.confirmations:
+            raise ChainDown(f"the contract at {self.address} does not have {self.confirmations} confirmations yet.")
+        if not found or found[0].name != "Created":
+            raise self._absent()
+        history = History(found[0])
+        for event in found[1:]:
             history.apply(event)
         return history
 
     def refresh(self, history: History) -> bool:
         """Bring a history up to date, and say whether it was not."""
         position = history.position
-        for event in self._events(position[0]):
+        for event in self.logs.between(position[0], self.logs.confirmed()):
             history.apply(event)
         return history.position != position
 
@@ -63,24 +96,29 @@ class Contract:
         """The history, and the contract's balance in wei at its end, even while transactions go on."""
         history = self.history()
         while True:
-            balance_wei = int(self.rpc.call("eth_getBalance", self.address, "latest"), 16)
+            if self.confirmations:
+                held_wei = self.rpc.number("eth_getBalance", self.address, hex(self.logs.confirmed()))
+            else:  # The local chain keeps no earlier state.
+                held_wei = balance_wei(self.rpc, self.address)
             if not self.refresh(history):
-                return history, balance_wei
-
-    def _events(self, first_block: int) -> list[Event]:
-        logs = self.rpc.call("eth_getLogs", {"address": self.address, "fromBlock": hex(first_block)})
-        return [abi.event(log) for log in logs]
+                return history, held_wei
 
     def gas(self, rounds: Sequence[Round]) -> list[int]:
         """What all of each round's transactions used."""
-        receipts = iter(self.rpc.call_each("eth_getTransactionReceipt", [t for r in rounds for t in r.transactions]))
-        return [sum(int(next(receipts)["gasUsed"], 16) for _ in each.transactions) for each in rounds]
+        receipts = self.rpc.call_each("eth_getTransactionReceipt", [t for r in rounds for t in r.transactions])
+        if None in receipts:
+            raise Reorganised(f"{self.rpc.url} no longer has the receipt of a transaction in the history.")
+        used = (int(receipt["gasUsed"], 16) for receipt in receipts)
+        return [sum(next(used) for _ in each.transactions) for each in rounds]
+
+    def _absent(self) -> BadInput:
+        return BadInput(f"there is no fedledger contract at {self.address} on {self.rpc.url}.")
 
     # Writing. Each raises `Refused` if the contract does not allow it.
 
     def send(self, wallet: Wallet, function: str, *arguments: Any, value_wei: int = 0, gas: int | None = None) -> None:
         try:
-            receipt = wallet.send(self.address, abi.call(function, *arguments), value_wei, gas)
+            receipt = wallet.send(self.address, abi.call(function, *arguments), value_wei, gas, self.confirmations)
         except Refused as refusal:
             raise Refused(f"{function}: {refusal}") from None
         self.written = max([self.written, *map(abi.position, receipt["logs"])])
@@ -99,5 +137,5 @@ class Contract:
 
     def finalize(self, sender: Wallet, result: Result, signatures: Mapping[str, bytes]) -> None:
         ordered = [signatures[signer] for signer in sorted(signatures, key=str.lower)]
-        gas = 400_000 + 25_000 * (len(result.scores) + len(result.penalties))
+        gas = 400_000 + 40_000 * (len(result.scores) + len(result.penalties))
         self.send(sender, "finalize", result.to_abi(), ordered, gas=gas)

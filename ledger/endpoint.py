@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from eth_utils.address import is_hex_address
+
 from ..common.errors import FedledgerError
 from .local import LocalChain
-from .rpc import Refused
+from .rpc import LOCAL_CLIENT, Refused
 
 MAX_BYTES = 2**20
 READS = {
@@ -19,6 +21,8 @@ READS = {
     *("eth_getBlockByHash", "eth_getBlockByNumber", "eth_getLogs"),
     *("eth_getTransactionByHash", "eth_getTransactionReceipt"),
 }
+METHODS = READS | {"eth_sendRawTransaction", "eth_sendRawTransactionSync"}
+"""The ordinary methods, which any member may call. `fedledger_grant` is not among them."""
 
 
 def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
@@ -31,17 +35,21 @@ def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
                 if receipt := chain.anvil.call("eth_getTransactionReceipt", chain.send(raw)):
                     return reply | {"result": receipt}
                 raise Refused("the transaction is waiting for an earlier nonce")
+            case {"method": "fedledger_grant", "params": [str(address)]} if is_hex_address(address):
+                return reply | {"result": chain.grant(address)}
+            case {"method": "web3_clientVersion"}:
+                return reply | {"result": LOCAL_CLIENT}
             case {"method": str(method)} if method in READS and isinstance(params := request.get("params", []), list):
                 return reply | {"result": chain.anvil.call(method, *params)}
             case _:
                 raise Refused("this chain does not serve that method")
-    except (FedledgerError, OSError) as error:
-        return reply | {"error": {"code": -32000, "message": str(error), "data": getattr(error, "data", None)}}
+    except Refused as error:
+        return reply | {"error": {"code": -32000, "message": str(error), "data": error.data}}
 
 
 @contextmanager
-def serve(chain: LocalChain) -> Iterator[str]:
-    """Serve on a free loopback port, and yield the URL."""
+def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
+    """Serve, by default on a free loopback port, and yield the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -55,10 +63,18 @@ def serve(chain: LocalChain) -> Iterator[str]:
                 asked = json.loads(self.rfile.read(length))
             except (ValueError, RecursionError):
                 return self.send_error(400)
-            reply = [_answer(chain, each) for each in asked] if isinstance(asked, list) else _answer(chain, asked)
-            body = json.dumps(reply).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
+            try:
+                reply = [_answer(chain, each) for each in asked] if isinstance(asked, list) else _answer(chain, asked)
+            except (FedledgerError, OSError) as error:
+                self.close_connection = True  # The next request may find a chain that was started again.
+                return self._reply(503, "text/plain; charset=utf-8", str(error).encode())
+            self._reply(200, "application/json", json.dumps(reply).encode())
+
+        def _reply(self, status: int, kind: str, body: bytes) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            if self.close_connection:
+                self.send_header("Connection", "close")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -72,9 +88,13 @@ def serve(chain: LocalChain) -> Iterator[str]:
         def handle_error(self, request: Any, client_address: Any) -> None:
             pass  # A client was killed while it waited.
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise FedledgerError(f"the chain cannot listen on {host}:{port}: {error.strerror}") from None
+    with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http://{host}:{server.server_port}"
         finally:
             server.shutdown()

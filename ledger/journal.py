@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from ..common.errors import FedledgerError
 from ..common.files import Document, write
 
 
@@ -34,9 +35,17 @@ class Journal:
     def append(self, entry: Entry) -> None:
         """On return the entry is on disk."""
         line = entry.encode() + b"\n"
-        with self._path.open("r+b") as file:
-            file.seek(self._size)
-            file.write(line)
-            file.truncate()
-            os.fsync(file.fileno())
+        try:
+            with self._path.open("r+b") as file:
+                file.seek(self._size)
+                file.write(line)
+                file.truncate()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise FedledgerError(f"the local chain cannot write its journal {self._path}: {error.strerror}") from None
         self._size += len(line)
+
+    def cut(self, size: int) -> None:
+        """Forget what came after `size`. Only for entries whose replay changes nothing, as a crash may keep them."""
+        os.truncate(self._path, size)
+        self._size = size

@@ -13,11 +13,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..common.child import tethered
+from ..common.child import Child, tethered
 from ..common.errors import FedledgerError
 from ..common.files import write
 from .journal import Entry, Journal
-from .rpc import Refused, Rpc
+from .rpc import ChainDown, Refused, Rpc
+
+GRANT_WEI = 10**30
 
 _OPTIONS = (
     *("--host", "127.0.0.1", "--port", "0", "--no-cors", "--accounts", "0", "--no-mining", "--prune-history"),
@@ -27,11 +29,12 @@ _OPTIONS = (
 
 
 class LocalChain:
-    def __init__(self, port: int, journal: Journal, replay_from: int) -> None:
+    def __init__(self, child: Child, port: int, journal: Journal, replay_from: int) -> None:
+        self._child = child
         self.anvil = Rpc(f"http://127.0.0.1:{port}")
         self.websocket_url = f"ws://127.0.0.1:{port}"
         self._journal = journal
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._time = int(self.anvil.call("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
         for entry in journal.entries(replay_from):
             with suppress(Refused):  # As it was the first time.
@@ -39,6 +42,17 @@ class LocalChain:
 
     def fund(self, addresses: Sequence[str], amount_wei: int) -> None:
         self._record("anvil_setBalance", [[address, hex(amount_wei)] for address in addresses])
+
+    def grant(self, address: str) -> bool:
+        """Give a new chain's first caller all the money that it will need, and say whether this was the first."""
+        with self._lock:
+            if first := self._journal.size == 0:
+                self.fund([address], GRANT_WEI)
+        return first
+
+    def check(self) -> None:
+        """Raise, with its last words, if Anvil has ended."""
+        self._child.check()
 
     def send(self, raw: str) -> str:
         """Mine a signed transaction, and return its hash."""
@@ -56,8 +70,17 @@ class LocalChain:
     def _record(self, method: Any, calls: list[list[str]]) -> Any:
         with self._lock:
             entry = Entry(time=max(self._time, int(time.time())), method=method, calls=calls)
+            size = self._journal.size
             self._journal.append(entry)
-            return self._mine(entry)
+            try:
+                return self._mine(entry)
+            except Refused:
+                if len(calls) == 1:  # Nothing has changed, and refusals must not fill the disk.
+                    self._journal.cut(size)
+                raise
+            except ChainDown:
+                self._child.process.kill()  # It may lack this entry, and must not go on to blocks that no replay gives.
+                raise
 
     def _mine(self, entry: Entry) -> Any:
         replies = [self.anvil.call(entry.method, *call) for call in entry.calls]
@@ -77,7 +100,7 @@ def local_chain(program: Path, folder: Path, log: Path) -> Iterator[LocalChain]:
     snapshot = ("--load-state", folder / f"snapshot-{covered}.json") if covered else ()
     with tethered("Anvil", [program, *_OPTIONS, *snapshot], log) as anvil:
         port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
-        chain = LocalChain(int(port), journal, covered)
+        chain = LocalChain(anvil, int(port), journal, covered)
         try:
             yield chain
         finally:
