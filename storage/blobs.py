@@ -4,11 +4,17 @@ Files are read block by block, not with `cat`. A peer chooses the CID, and can m
 like a failing node. A block is there or it is not.
 """
 
+import json
+import re
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+from ..common.access import Access
 from ..common.cid import CHUNK_BYTES, LEAF, MAX_LINKS, NODE, children_of, cid_of, from_bytes, name_of, to_bytes
 from ..common.errors import FedledgerError
+from .links import Links
 from .rpc import Refused, Rpc, StorageDown, Upload
 
 __all__ = ["Blobs", "Corrupt", "Missing", "StorageDown", "TooLarge", "Unavailable"]
@@ -26,7 +32,8 @@ _ADD_OPTIONS = {
 _ADD_TIMEOUT_S = 120
 _ANSWER_BYTES = 4096
 _PINS = 100  # In one call.
-_NOT_FOUND = ("ipld: could not find", "context deadline exceeded")
+NOT_FOUND = "ipld: could not find"
+_NOT_FOUND = (NOT_FOUND, "context deadline exceeded")
 
 
 class Unavailable(FedledgerError):
@@ -46,13 +53,27 @@ class Corrupt(Unavailable):
 
 
 class Blobs:
-    """The files of the Kubo node whose API is at `address`, a URL or a multiaddr. Threads may share one."""
+    """The files of the Kubo node whose API is at `address`, a URL or a multiaddr. Threads may share one.
 
-    def __init__(self, address: str) -> None:
-        self._rpc = Rpc(address)
+    With `access`, the address is a gateway's, which serves only `add` and `get`.
+    """
+
+    def __init__(self, address: str, access: Access | None = None) -> None:
+        self._rpc = Rpc(address, access)
+        self._remote = access is not None
+        self._links = Links(self._rpc)
+        self._healing = threading.Lock()
+        self._unpinned: dict[str, list[str]] = {}  # For each dropped block, the files to pin again when it is back.
 
     def close(self) -> None:
         self._rpc.close_session()
+
+    def node_id(self) -> str:
+        return json.loads(self._rpc.call("id", [], CHUNK_BYTES, 10))["ID"]
+
+    def connect(self, host: str, port: int, node_id: str) -> bool:
+        """Whether another node of the swarm answers, after dialling it if need be. Call it every few seconds."""
+        return self._links.keep(host, port, node_id)
 
     def add(self, data: bytes) -> str:
         """Store and pin a file, and return its CID."""
@@ -62,9 +83,12 @@ class Blobs:
         return cid
 
     def get(self, cid: str, max_bytes: int, timeout_s: float = 10) -> bytes:
-        """The file that `cid` names. A node that hangs takes up to a second more than `timeout_s` to be called down."""
+        """The file that `cid` names. A node that hangs takes up to a second more than `timeout_s` to be called down.
+
+        Through a gateway each block has `timeout_s`, so that a slow line or a limit on rate never looks like a loss.
+        """
         root = _parse(cid)
-        data = b"".join(self._leaves(root, max_bytes, time.monotonic() + timeout_s))
+        data = b"".join(self._leaves(root, max_bytes, timeout_s))
         if root.startswith(NODE) and cid_of(data) != cid:
             raise _foreign(cid)
         return data
@@ -77,7 +101,48 @@ class Blobs:
             some = cids[start : start + _PINS]
             _expect(some[-1], self._look_up("pin/add", some, _ANSWER_BYTES * len(some), timeout_s))
 
-    def _leaves(self, root: bytes, max_bytes: int, deadline: float) -> Iterator[bytes]:
+    def block(self, cid: str, timeout_s: float) -> bytes:
+        """One block, for a reader who will verify it. A damaged one is first replaced from the swarm, if it can be."""
+        name, deadline = _parse(cid), time.monotonic() + timeout_s
+        block = self._read(cid, deadline)
+        if not self._remote and _damaged(block, name):
+            with suppress(Missing, Refused):
+                block = self._heal(cid, deadline) or block
+        if files := self._unpinned.pop(cid, None):
+            try:
+                self.pin(*files, timeout_s=deadline - time.monotonic())
+            except (Missing, Refused):
+                self._unpinned[cid] = files
+        return block
+
+    def _read(self, cid: str, deadline: float) -> bytes:
+        return self._look_up("block/get", [cid], CHUNK_BYTES, deadline - time.monotonic())
+
+    def _heal(self, cid: str, deadline: float) -> bytes | None:
+        """Kubo asks other nodes only for a block that it lacks. With nobody to ask, nothing is dropped."""
+        if not self._links.any_open() or not self._healing.acquire(timeout=max(0, deadline - time.monotonic())):
+            return None
+        try:
+            if _damaged(self._read(cid, deadline), to_bytes(cid)):  # Another thread may have healed it.
+                self._drop(cid, deadline)
+        finally:
+            self._healing.release()
+        return self._read(cid, deadline)
+
+    def _drop(self, cid: str, deadline: float) -> None:
+        """Remove a block, and first each pin that Kubo says is holding it."""
+        holder = cid  # Its own pin goes first: to look for others Kubo would read the damaged block.
+        while True:
+            with suppress(Refused):  # It has no such pin.
+                self._look_up("pin/rm", [holder], _ANSWER_BYTES, deadline - time.monotonic())
+                self._unpinned.setdefault(cid, []).append(holder)
+            answer = self._look_up("block/rm", [cid], _ANSWER_BYTES, deadline - time.monotonic())
+            if not (held := re.search(r"pinned via (\w+)", answer.decode(errors="replace"))) or held[1] == holder:
+                return
+            holder = held[1]
+
+    def _leaves(self, root: bytes, max_bytes: int, timeout_s: float) -> Iterator[bytes]:
+        deadline = time.monotonic() + timeout_s
         cid = from_bytes(root)
         pending = [root]
         size = 0
@@ -86,13 +151,13 @@ class Blobs:
             kind = name[: len(LEAF)]
             if kind not in (LEAF, NODE):
                 break
-            block = self._look_up("block/get", [from_bytes(name)], CHUNK_BYTES, deadline - time.monotonic())
+            block = self.block(from_bytes(name), timeout_s if self._remote else deadline - time.monotonic())
             size += len(block) if kind == LEAF else 0
             if size > max_bytes:
                 raise TooLarge(f"{cid} is longer than {max_bytes:,} bytes.")
             if len(block) > CHUNK_BYTES:
                 break
-            if name_of(block, kind) != name:
+            if _damaged(block, name):
                 raise Corrupt(f"The bytes that IPFS holds for {cid} do not match it.")
             if kind == LEAF:
                 yield block
@@ -120,6 +185,11 @@ def _parse(cid: str) -> bytes:
     if not name.startswith((LEAF, NODE)):
         raise _foreign(cid)
     return name
+
+
+def _damaged(block: bytes, name: bytes) -> bool:
+    """A block that is too long was not read to its end, so its hash says nothing."""
+    return len(block) <= CHUNK_BYTES and name_of(block, name[: len(LEAF)]) != name
 
 
 def _foreign(cid: str) -> Missing:

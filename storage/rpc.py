@@ -1,7 +1,9 @@
 """Calls to Kubo's API, each bounded in time and memory whatever the server does."""
 
 import ipaddress
+import socket
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -12,12 +14,14 @@ from ipfshttpclient.exceptions import CommunicationError
 from ipfshttpclient.http_requests import ClientSync
 from multiaddr.exceptions import Error as MultiaddrError
 
+from ..common.access import Access
 from ..common.errors import BadInput, FedledgerError
 
 _READ_BYTES = 2**20
 _ERROR_BYTES = 1000
 # Kubo enforces a call's time limit itself. A node that has not said so this much later has failed.
 _GRACE_S = 1.0
+_PAUSES_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.0, 1.0, 1.0, 1.0)  # While a gateway says that it is asked too often.
 
 Options = Iterable[tuple[str, str]]
 
@@ -28,6 +32,10 @@ class StorageDown(FedledgerError):
 
 class Refused(StorageDown):
     """The node answered a call with an error."""
+
+
+class _Busy(StorageDown):
+    """The gateway asks for a pause."""
 
 
 class Upload:
@@ -48,7 +56,7 @@ class Upload:
 class Rpc(ClientSync):
     """ipfshttpclient's transport. The client on top of it would read an answer or an error of any length."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, access: Access | None = None) -> None:
         try:
             super().__init__(_multiaddr(address), "api/v0")
         except (ValueError, MultiaddrError):
@@ -56,7 +64,10 @@ class Rpc(ClientSync):
                 f"{address!r} is not the address of an IPFS node's API. "
                 "Write it as http://127.0.0.1:5001 or /ip4/127.0.0.1/tcp/5001."
             ) from None
-        self._address = address
+        if access and not self._base_url.startswith("https://"):
+            raise BadInput(f"The gateway's address must start with https://, and {address!r} does not.")
+        self._address, self._access = address, access
+        self._name = f"The {'gateway' if access else 'IPFS node'} at {address}"
         self.open_session()
 
     def call(
@@ -64,6 +75,16 @@ class Rpc(ClientSync):
     ) -> bytes:
         """The node's answer. One longer than `max_bytes` is cut short, somewhere past that length."""
         params = [*options, ("timeout", f"{timeout_s:.6f}s")]
+        for pause_s in _PAUSES_S:
+            try:
+                return self._attempt(command, params, upload, max_bytes, timeout_s)
+            except _Busy:
+                time.sleep(pause_s)
+        return self._attempt(command, params, upload, max_bytes, timeout_s)
+
+    def _attempt(
+        self, command: str, params: list[tuple[str, str]], upload: Upload | None, max_bytes: int, timeout_s: float
+    ) -> bytes:
         wait_s = timeout_s + _GRACE_S
         answer: Future[bytes] = Future()
 
@@ -79,7 +100,7 @@ class Rpc(ClientSync):
             return answer.result(wait_s)
         except (OSError, CommunicationError) as error:
             cause = str(error) or f"nothing after {wait_s:.1f} s"
-            raise StorageDown(f"The IPFS node at {self._address} does not answer: {cause}") from error
+            raise StorageDown(f"{self._name} does not answer: {cause}") from error
 
     def _exchange(
         self, command: str, params: list[tuple[str, str]], upload: Upload | None, max_bytes: int, timeout_s: float
@@ -95,6 +116,9 @@ class Rpc(ClientSync):
     def _make_session(self) -> Any:
         session = super()._make_session()
         session.trust_env = False  # No proxy from the environment.
+        if self._access:
+            self._access.configure(session)
+            session.family = socket.AF_UNSPEC  # Or the scheme becomes https+ip4, which urllib3 does not know as TLS.
         session.hooks["response"].append(self._check_status)  # A hook runs before any redirect is followed.
         adapter: Any = session.adapters["http://"]  # It serves every scheme.
         adapter.poolmanager.connection_pool_kw.pop("strict", None)  # urllib3 2 warns about it.
@@ -104,8 +128,8 @@ class Rpc(ClientSync):
         if response.status_code != 200:
             with closing(response):
                 text = _read(response.iter_content(_ERROR_BYTES), _ERROR_BYTES).decode(errors="replace").strip()
-            kind = Refused if response.status_code == 500 else StorageDown
-            raise kind(f"The IPFS node at {self._address} answered {response.status_code}: {text}")
+            kind = {500: Refused, 429: _Busy}.get(response.status_code, StorageDown)
+            raise kind(f"{self._name} answered {response.status_code}: {text}")
 
 
 def _read(chunks: Iterator[bytes], max_bytes: int) -> bytes:
@@ -124,8 +148,13 @@ def _multiaddr(address: str) -> str:
     url = urlsplit(address)
     if url.scheme not in ("http", "https") or not url.hostname or not url.port or url.path.strip("/") or url.username:
         raise ValueError(address)
+    return f"{tcp_address(url.hostname, url.port)}/{url.scheme}"
+
+
+def tcp_address(host: str, port: int) -> str:
+    """The multiaddr of a port, on a host that is given by name or by IP address."""
     try:
-        protocol = f"ip{ipaddress.ip_address(url.hostname).version}"
+        protocol = f"ip{ipaddress.ip_address(host).version}"
     except ValueError:
         protocol = "dns"
-    return f"/{protocol}/{url.hostname}/tcp/{url.port}/{url.scheme}"
+    return f"/{protocol}/{host}/tcp/{port}"
