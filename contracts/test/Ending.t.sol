@@ -32,19 +32,24 @@ contract EndingTest is Harness {
     }
 
     function testNothingMovesAfterTheEnd() external {
+        _wait(DEADLINE_S);
         VM.expectEmit();
         emit F.Ended("budgets spent", POOL);
         fed.close("budgets spent");
-        bytes[7] memory calls = [
+        bytes[10] memory calls = [
             abi.encodeCall(fed.admit, (new F.Admission[](0))),
             abi.encodeCall(fed.start, ()),
             abi.encodeCall(fed.close, ("again")),
             abi.encodeCall(fed.join, ()),
             abi.encodeCall(fed.submit, (1, _cid(0), 0)),
             abi.encodeCall(fed.closeRound, (1)),
-            abi.encodeCall(fed.fund, ())
+            abi.encodeCall(fed.leave, ()),
+            abi.encodeCall(fed.replace, (A, B, "age1")),
+            abi.encodeCall(fed.fund, ()),
+            abi.encodeCall(fed.approve, (A, B))
         ];
         for (uint256 i; i < calls.length; ++i) {
+            if (i == calls.length - 1) VM.prank(VM.addr(KEY_LOW));
             (, bytes memory reply) = address(fed).call(calls[i]);
             VM.assertEq(reply, abi.encodeWithSelector(F.WrongPhase.selector, F.Phase.Ended), "error");
         }
@@ -57,19 +62,56 @@ contract EndingTest is Harness {
         fed.close(string(new bytes(513)));
     }
 
+    function testClosingWaitsUntilTheRoundIsPaid(uint8 seed) external {
+        for (uint160 submitted; submitted < 4; ++submitted) {
+            if (submitted == seed % 4) _closesLater();
+            if (submitted < 3) _submit(address(uint160(A) + submitted), 1);
+        }
+        _endsWith(_scored(1, HALVING, 0), "closed by the owner", POOL - REWARD);
+        _withdraw(A);
+        VM.assertEq(A.balance, REWARD + STAKE, "pay and stake");
+    }
+
+    function testClosingInTheLastRoundLeavesTheReasonEmpty() external {
+        _begin(1);
+        _closesLater();
+        _submitAll(1);
+        _endsWith(_result(1), "", POOL);
+    }
+
     function testTheOwnerCannotCloseOverWorkThatCanBePaid() external {
         _submit(A, 1);
-        _cannotClose();
+        _wait(DEADLINE_S - 1);
+        _closesLater();
         _submit(B, 1);
-        _wait(365 days);
-        _cannotClose();
+        _wait(TIMEOUT_S);
+        _closesLater();
         fed.closeRound(1);
-        _wait(30 days - 1);
-        _cannotClose();
+        _wait(TIMEOUT_S - 1);
+        _closesLater();
+    }
+
+    function testTheUpdateOfAPeerThatLeftStillHoldsOffTheEnd() external {
+        _submit(A, 1);
+        _leave(A);
+        _leave(B);
+        _closesLater();
+        _leave(C);
+        fed.close("too few peers");
+        _isAt(F.Phase.Ended, 1);
+    }
+
+    function testTheOwnerClosesAtOnceInSetup() external {
+        _deploy(9);
+        _admit(A, 1, "");
+        _join(A, STAKE);
+        fed.close("no interest");
+        _isAt(F.Phase.Ended, 0);
     }
 
     function testTheOwnerClosesARoundThatMissedItsDeadline() external {
         _submit(A, 1);
+        _closesLater();
         _wait(DEADLINE_S);
         fed.close("too few peers");
         _isAt(F.Phase.Ended, 1);
@@ -86,37 +128,69 @@ contract EndingTest is Harness {
         _isAt(F.Phase.Ended, 2);
     }
 
-    function testLostAggregatorsDoNotLockThePool() external {
-        _submitAll(1);
-        _wait(DEADLINE_S + 30 days);
-        fed.close("no quorum");
+    function testLostAggregatorsDoNotLockThePool(uint8 submitted) external {
+        for (uint160 i; i < submitted % 4; ++i) _submit(address(uint160(A) + i), 1);
+        _closesLater();
+        _closeAfterTimeout();
         fed.withdraw();
         VM.assertEq(address(this).balance, POOL, "refund");
     }
 
-    function testALostOwnerDoesNotLockTheStakes(bool inSetup) external {
-        if (inSetup) {
-            _deploy(9);
-            _wait(365 days);
-            _admit(A, 1, "");
-            _join(A, STAKE);
-        }
-        _wait((inSetup ? 0 : DEADLINE_S) + 30 days - 1);
+    function testALostOwnerDoesNotLockTheStakesInSetup(bool staked, bool left) external {
+        stakeWei = staked ? STAKE : 0;
+        _deploy(9);
+        _wait(365 days);
+        _admit(A, 1, "");
+        _join(A, stakeWei);
+        if (left) _leave(A);
+        _abandonedAfter(TIMEOUT_S, POOL);
+        if (staked) _withdraw(A);
+        VM.assertEq(A.balance, uint256(stakeWei), "stake");
+    }
+
+    function testAnyPeerEndsAnAbandonedRound(bool staked, bool suspended, bool left, uint8 submitted) external {
+        stakeWei = staked ? STAKE : 0;
+        _begin(9);
+        _admit(D, 1, "");
+        _join(D, stakeWei);
+        _submit(D, 1);
+        _submitAll(1);
+        F.Result memory result = _scored(1, HALVING, 0);
+        if (suspended) result.penalties = _penalised(1, A, false).penalties;
+        _finalize(result);
+        if (left) _leave(A);
+        for (uint160 i; i < submitted % 4; ++i) _submit(address(uint160(B) + i), 2);
+        _abandonedAfter(DEADLINE_S + TIMEOUT_S, POOL - REWARD);
+        _withdraw(A);
+        VM.assertEq(A.balance, REWARD + stakeWei, "pay and stake");
+    }
+
+    function testAPeerThatNeverJoinedCannotEndIt() external {
+        _admit(D, 1, "");
+        _wait(365 days);
+        _refused(F.NotOwner.selector, abi.encode(D));
+        VM.prank(D);
+        fed.close("abandoned");
+    }
+
+    function _abandonedAfter(uint256 timeS, uint256 refundWei) private {
+        _wait(timeS - 1);
         _refused(F.NotOwner.selector, abi.encode(A));
         VM.prank(A);
         fed.close("a peer's words");
         _wait(1);
         VM.expectEmit();
-        emit F.Ended("abandoned", POOL);
+        emit F.Ended("abandoned", refundWei);
         VM.prank(A);
         fed.close("a peer's words");
-        _withdraw(A);
-        VM.assertEq(A.balance, STAKE, "stake");
     }
 
-    function _cannotClose() private {
-        _refused(F.RoundInProgress.selector, abi.encode(1));
+    function _closesLater() private {
+        F.Phase phase = _state().phase;
+        VM.expectEmit();
+        emit F.Closing("early");
         fed.close("early");
+        _isAt(phase, 1);
     }
 
     function _endsWith(F.Result memory result, string memory reason, uint256 refundWei) private {

@@ -27,6 +27,8 @@ interface IVm {
 abstract contract Harness {
     IVm internal constant VM = IVm(address(uint160(uint256(keccak256("hevm cheat code")))));
     uint32 internal constant DEADLINE_S = 60;
+    uint32 internal constant LEAVE_DELAY_S = 150;
+    uint32 internal constant TIMEOUT_S = 7 days;
     uint96 internal constant STAKE = 1 ether;
     uint96 internal constant REWARD = 2 ether;
     uint96 internal constant POOL = 10 ether;
@@ -41,12 +43,14 @@ abstract contract Harness {
     uint256 internal constant KEY_HIGH = 1;
 
     Federation internal fed;
+    /// @dev What the next federation asks for.
+    uint96 internal stakeWei = STAKE;
 
     receive() external payable {}
 
     /// @dev Two updates are enough for a round.
     function _deploy(uint32 rounds) internal {
-        fed = _create(Federation.Terms(rounds, DEADLINE_S, 2, STAKE, REWARD), _aggregators(3), _cid(0));
+        fed = _create(_terms(rounds), _aggregators(3), _cid(0));
     }
 
     /// @dev From the bytecode that is shipped.
@@ -74,7 +78,7 @@ abstract contract Harness {
         _deploy(rounds);
         for (uint160 i; i < 3; ++i) {
             _admit(address(uint160(A) + i), 100, "peer");
-            _join(address(uint160(A) + i), STAKE);
+            _join(address(uint160(A) + i), stakeWei);
         }
         fed.start();
     }
@@ -102,6 +106,22 @@ abstract contract Harness {
         _submit(C, round);
     }
 
+    function _leave(address peer) internal {
+        VM.prank(peer);
+        fed.leave();
+    }
+
+    function _approve(uint256 key, address leaving, address joining) internal {
+        VM.prank(VM.addr(key));
+        fed.approve(leaving, joining);
+    }
+
+    /// @dev The owner's close, once nothing can hold it up.
+    function _closeAfterTimeout() internal {
+        _wait(DEADLINE_S + TIMEOUT_S);
+        fed.close("done");
+    }
+
     function _withdraw(address account) internal {
         VM.prank(account);
         fed.withdraw();
@@ -119,6 +139,10 @@ abstract contract Harness {
         VM.expectRevert(bytes.concat(selector, values));
     }
 
+    function _terms(uint32 rounds) internal view returns (Federation.Terms memory) {
+        return Federation.Terms(rounds, DEADLINE_S, 2, stakeWei, REWARD, LEAVE_DELAY_S, TIMEOUT_S);
+    }
+
     function _state() internal view returns (Federation.State memory) {
         (, bytes memory data) = address(fed).staticcall(abi.encodeCall(fed.state, ()));
         return abi.decode(data, (Federation.State));
@@ -134,8 +158,14 @@ abstract contract Harness {
     }
 
     function _quorum(Federation.Result memory result) internal view returns (bytes[] memory) {
+        return _signedBy(KEY_LOW, KEY_MIDDLE, result);
+    }
+
+    /// @dev By two keys, in either order.
+    function _signedBy(uint256 a, uint256 b, Federation.Result memory result) internal view returns (bytes[] memory) {
         bytes32 digest = fed.digest(result);
-        return _pair(_sign(KEY_LOW, digest), _sign(KEY_MIDDLE, digest));
+        if (VM.addr(a) > VM.addr(b)) (a, b) = (b, a);
+        return _pair(_sign(a, digest), _sign(b, digest));
     }
 
     function _sign(uint256 key, bytes32 digest) internal pure returns (bytes memory) {

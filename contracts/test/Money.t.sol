@@ -69,7 +69,7 @@ contract MoneyTest is Harness {
         fed.finalize(result, signatures);
         VM.assertEq(address(0).balance, STAKE, "burned");
         VM.assertEq(fed.poolWei(), uint256(POOL), "pool");
-        fed.close("done");
+        _closeAfterTimeout();
         _refused(F.NothingToWithdraw.selector, "");
         _withdraw(C);
     }
@@ -103,7 +103,7 @@ contract MoneyTest is Harness {
         _withdraw(A);
         _refused(F.NothingToWithdraw.selector, "");
         _withdraw(A);
-        fed.close("done");
+        _closeAfterTimeout();
         _withdraw(A);
         _withdraw(B);
         _withdraw(C);
@@ -141,6 +141,6 @@ contract MoneyTest is Harness {
         F.Result memory result = _scored(1, 0, HALVING);
         result.scores[1].peer = address(peer);
         _finalize(result);
-        fed.close("done");
+        _closeAfterTimeout();
     }
 }

@@ -14,13 +14,16 @@ contract SetupTest is Harness {
     }
 
     function testTermsAreKeptAndPublished() external {
-        F.Terms memory terms = F.Terms(5, DEADLINE_S, 2, STAKE, REWARD);
+        F.Terms memory terms = _terms(5);
         address[] memory aggregators = _aggregators(3);
         VM.expectEmit();
         emit F.Created(1, address(this), terms, aggregators, _cid(0), _cid(7));
         fed = _create(terms, aggregators, _cid(7));
         VM.assertEq(
-            abi.encode(fed.ROUNDS(), fed.DEADLINE_S(), fed.MIN_PEERS(), fed.STAKE_WEI(), fed.REWARD_PER_HALVING_WEI()),
+            bytes.concat(
+                abi.encode(fed.ROUNDS(), fed.DEADLINE_S(), fed.MIN_PEERS(), fed.STAKE_WEI()),
+                abi.encode(fed.REWARD_PER_HALVING_WEI(), fed.LEAVE_DELAY_S(), fed.TIMEOUT_S())
+            ),
             abi.encode(terms),
             "terms"
         );
@@ -35,16 +38,17 @@ contract SetupTest is Harness {
     function testQuorumIsTheSmallestMajority() external {
         uint8[6] memory quorums = [1, 2, 2, 3, 3, 4];
         for (uint256 i; i < quorums.length; ++i) {
-            VM.assertEq(_create(F.Terms(1, 1, 1, 0, 0), _aggregators(i + 1), _cid(0)).QUORUM(), quorums[i], "quorum");
+            VM.assertEq(_create(_terms(1), _aggregators(i + 1), _cid(0)).QUORUM(), quorums[i], "quorum");
         }
     }
 
     function testBadTermsAreRefused() external {
-        F.Terms memory good = F.Terms(1, 1, 1, 0, 0);
+        F.Terms memory good = F.Terms(1, 1, 1, 0, 0, 0, 1);
         address[] memory aggregators = _aggregators(2);
-        _bad(F.Terms(0, 1, 1, 0, 0), aggregators, _cid(0));
-        _bad(F.Terms(1, 0, 1, 0, 0), aggregators, _cid(0));
-        _bad(F.Terms(1, 1, 0, 0, 0), aggregators, _cid(0));
+        _bad(F.Terms(0, 1, 1, 0, 0, 0, 1), aggregators, _cid(0));
+        _bad(F.Terms(1, 0, 1, 0, 0, 0, 1), aggregators, _cid(0));
+        _bad(F.Terms(1, 1, 0, 0, 0, 0, 1), aggregators, _cid(0));
+        _bad(F.Terms(1, 1, 1, 0, 0, 0, 0), aggregators, _cid(0));
         _bad(good, aggregators, "short");
         _bad(good, new address[](0), _cid(0));
         _bad(good, new address[](1), _cid(0));
@@ -55,10 +59,12 @@ contract SetupTest is Harness {
     function testOnlyTheOwnerManages(address caller) external {
         VM.assume(caller != address(this));
         _wait(365 days);
-        bytes[4] memory calls = [
+        bytes[6] memory calls = [
             abi.encodeCall(fed.admit, (new F.Admission[](0))),
             abi.encodeCall(fed.start, ()),
             abi.encodeCall(fed.reinstate, (A)),
+            abi.encodeCall(fed.setName, (A, "name")),
+            abi.encodeCall(fed.replace, (A, B, "age1")),
             abi.encodeCall(fed.close, ("why"))
         ];
         for (uint256 i; i < calls.length; ++i) {
@@ -81,6 +87,22 @@ contract SetupTest is Harness {
         _admit(address(0), 1, "nobody");
         _refused(F.BadLength.selector, abi.encode(65));
         _admit(B, 1, string(new bytes(65)));
+    }
+
+    function testAnyoneButAPeerIsNamed() external {
+        string memory longest = string(new bytes(64));
+        VM.expectEmit();
+        emit F.Named(A, longest);
+        fed.setName(A, longest);
+        _refused(F.BadLength.selector, abi.encode(65));
+        fed.setName(A, string(new bytes(65)));
+        _admit(B, 1, "clinic");
+        _refused(F.WrongStatus.selector, abi.encode(B, F.Status.Admitted));
+        fed.setName(B, "other");
+        _join(B, STAKE);
+        _leave(B);
+        _refused(F.WrongStatus.selector, abi.encode(B, F.Status.Left));
+        fed.setName(B, "other");
     }
 
     function testJoiningTakesAdmissionAndTheExactStake(uint96 wrongWei) external {
