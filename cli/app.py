@@ -2,15 +2,28 @@
 
 import typer
 
-from . import audit, ledger, run
+from . import audit, ledger, member, nodes, owner, run, status
 
 app = typer.Typer(
     help="Train one model across organisations, with privacy, contribution scores and pay that anyone can audit.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
 )
-app.command()(run.run)
-app.add_typer(ledger.app, name="ledger")
-app.command()(audit.audit)
-app.command()(ledger.serve)
+for group, commands in {
+    "On one machine": [run.run, ledger.serve],
+    "Reading": [status.status, audit.audit],
+    "Owner": [owner.create, owner.invite, owner.start, owner.fund, owner.reinstate, owner.replace, owner.close],
+    "Members": [
+        member.join,
+        nodes.node,
+        member.withdraw,
+        member.statement,
+        member.leave,
+        member.predict,
+        member.approve,
+    ],
+    "Services": [nodes.chain, nodes.ipfs],
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=group)(command)
+app.add_typer(ledger.app, name="ledger", rich_help_panel="Reading")

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from ..common.errors import BadInput
-from .options import HomeOption, JsonOption
+from .options import CsvOption, HomeOption, JsonOption, one_format
 from .output import print_csv, print_fields, print_json, print_table, say
+from .sources import opened
 
 if TYPE_CHECKING:
     from ..node.queries import Ledger
 
-app = Typer(help="Read who submitted, scored and earned what.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Read who submitted, scored and earned what.", no_args_is_help=True)
 
 RpcOption = Annotated[str | None, Option("--rpc", metavar="URL", help="A chain's JSON-RPC URL, in place of --home.")]
 ContractOption = Annotated[str | None, Option("--contract", metavar="ADDRESS", help="The contract on that chain.")]
 IpfsOption = Annotated[str | None, Option("--ipfs", metavar="URL", help="Kubo's API, for reasons and metrics.")]
-CsvOption = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 _PEER = ["name", "address", "status", "records", "score", "earned", "slashed", "epsilon"]
 _ROUND = ["round", "updates", "accuracy", "loss", "progress", "paid", "gas", "model"]
@@ -39,6 +39,7 @@ def peers(
     """Every peer's score, pay and privacy spent."""
     from ..node.queries import PeerSummary
 
+    one_format(json, csv)
     with _open(home, rpc, contract, ipfs, needs_ipfs=False) as ledger:
         rows = ledger.peers()
     _print(json, csv, PeerSummary, rows, _PEER)
@@ -56,6 +57,7 @@ def rounds(
     """Every finalized round's metrics, pay and gas."""
     from ..node.queries import RoundSummary
 
+    one_format(json, csv)
     with _open(home, rpc, contract, ipfs) as ledger:
         rows = ledger.rounds()
     _print(json, csv, RoundSummary, rows, _ROUND)
@@ -74,6 +76,7 @@ def peer(
     """Why one peer was paid what it was, round by round."""
     from ..node.queries import Entry
 
+    one_format(json, csv)
     with _open(home, rpc, contract, ipfs) as ledger:
         detail = ledger.peer(who)
     _print(json, csv, Entry, detail.rounds, ["round", *_ENTRY], detail, _PEER)
@@ -92,9 +95,18 @@ def round(
     """One round: who signed it, and what each peer got."""
     from ..node.queries import Entry
 
+    one_format(json, csv)
     with _open(home, rpc, contract, ipfs) as ledger:
         detail = ledger.round(number)
-    _print(json, csv, Entry, detail.peers, ["name", *_ENTRY], detail, [*_ROUND, "report", "transaction", "signers"])
+    _print(
+        json,
+        csv,
+        Entry,
+        detail.peers,
+        ["name", *_ENTRY],
+        detail,
+        [*_ROUND, "report", "transaction", "signers", "signer_names"],
+    )
 
 
 def serve(home: HomeOption = None, json: JsonOption = False) -> None:
@@ -118,9 +130,7 @@ def serve(home: HomeOption = None, json: JsonOption = False) -> None:
 def _open(
     home: Path | None, rpc: str | None, contract: str | None, ipfs: str | None, needs_ipfs: bool = True
 ) -> Iterator["Ledger"]:
-    from ..network.home import Home
-    from ..network.services import reopen
-    from ..node.queries import connect
+    from ..node.queries import Ledger, connect
 
     if rpc and contract and not home:
         if needs_ipfs and not ipfs:
@@ -129,8 +139,8 @@ def _open(
     elif rpc or contract or ipfs:
         raise BadInput("give either --home, or --rpc and --contract together, with --ipfs if you have it.")
     else:
-        with reopen(Home.existing(home), needs_ipfs) as where:
-            yield connect(*where)
+        with opened(home, needs_ipfs) as (found, blobs, _):
+            yield Ledger(found, blobs)
 
 
 def _print(
@@ -142,8 +152,6 @@ def _print(
     detail: Any = None,
     heading: Sequence[str] = (),
 ) -> None:
-    if json and csv:
-        raise BadInput("give --json or --csv, not both.")
     if json:
         print_json(detail or rows)
     elif csv:

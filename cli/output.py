@@ -9,6 +9,7 @@ from typing import Any
 
 _FORMATS = {
     "accuracy": "{:.1%}",
+    "amount": "{:.6f}",
     "earned": "{:.4f}",
     "epsilon": "{:.2f}",
     "evidence": "{:.1f}",
@@ -63,13 +64,15 @@ def print_table(rows: Sequence[Any], columns: Sequence[str]) -> None:
 
 
 def cell(column: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return "-" if value is None else printable(_FORMATS.get(column, "{}").format(value))
 
 
 def print_fields(record: Any, names: Sequence[str]) -> None:
     for name in names:
         if (value := getattr(record, name)) is not None:
-            print(f"{name + ':':<13}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
+            print(f"{name + ':':<14}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
     print()
 
 

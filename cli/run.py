@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 
 from ..common.errors import FedledgerError
 from .main import STARTED
-from .options import JsonOption
+from .options import JsonOption, SetOption
 from .output import print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -23,9 +23,7 @@ INTERRUPTED = 130
 
 def run(
     plan: Annotated[Path | None, Argument(help="A TOML plan. Without one, a demonstration with two cheats.")] = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one key, as in privacy.epsilon=2.")
-    ] = None,
+    overrides: SetOption = None,
     home: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run there is resumed.")
     ] = None,

@@ -2,26 +2,42 @@
 
 import os
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from .errors import FedledgerError
+from .errors import BadInput, FedledgerError
 
 
 def write(path: Path, data: bytes) -> None:
     """Replace a file all at once. On return it is on disk, readable by its owner alone."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)
+        try:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        except OSError as error:
+            Path(file.name).unlink()
+            raise OSError(error.errno, error.strerror, str(path)) from None
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def make_private(folder: Path, beside: Collection[str]) -> None:
+    """Make a folder for --home that only its owner can read. It may hold only hidden files and those named."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(path.name not in beside and not path.name.startswith(".") for path in folder.iterdir()):
+            raise BadInput(f"{folder} holds other files. Choose a new or empty folder for --home.")
+        folder.chmod(0o700)
+    except OSError as error:
+        raise BadInput(f"cannot make the folder {folder}: {error.strerror}.") from None
 
 
 class Data(BaseModel):

@@ -12,6 +12,7 @@ from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
 _COMPILED = json.loads((files("fedledger.ledger") / "Federation.json").read_bytes())
+BYTECODE: str = _COMPILED["bytecode"]
 _ENTRIES = {(entry["type"], entry.get("name")): entry for entry in _COMPILED["abi"]}
 
 
@@ -36,7 +37,7 @@ class Event:
 
 
 def deployment(*arguments: Any) -> str:
-    return _COMPILED["bytecode"] + encode(get_abi_input_types(_ENTRIES["constructor", None]), arguments).hex()
+    return BYTECODE + encode(get_abi_input_types(_ENTRIES["constructor", None]), arguments).hex()
 
 
 def call(function: str, *arguments: Any) -> str:

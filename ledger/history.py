@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..common import cid
 from ..common.files import check_format
 from .abi import Event, checksummed
-from .results import Result
+from .results import HALVING, Result
 
 FORMAT = 1
 NO_PRIVACY = 2**32 - 1
@@ -20,6 +20,12 @@ class Terms(NamedTuple):
     min_peers: int
     stake_wei: int
     reward_per_halving_wei: int
+    leave_delay_s: int
+    timeout_s: int
+
+    def due_wei(self, rise: int) -> int:
+        """The pay for a rise of a running score, if the pool can cover it."""
+        return rise * self.reward_per_halving_wei // HALVING
 
 
 @dataclass
@@ -27,7 +33,7 @@ class Member:
     address: str
     name: str
     records: int
-    status: Literal["admitted", "active", "suspended"] = "admitted"
+    status: Literal["admitted", "active", "suspended", "left"] = "admitted"
     due_round: int = 0
     epsilon: float | None = 0.0
     score: int = 0
@@ -35,7 +41,18 @@ class Member:
     stake_wei: int = 0
     earned_wei: int = 0
     slashed_wei: int = 0
-    withdrawn_wei: int = 0
+    unlock_at: int = 0
+    """When the stake of a peer that left is free, in the chain's time."""
+
+
+class Movement(NamedTuple):
+    """Money that moved outside a round's result."""
+
+    round: int
+    kind: Literal["funded", "staked", "refunded", "withdrew pay", "withdrew stake"]
+    account: str
+    amount_wei: int
+    transaction: str
 
 
 @dataclass
@@ -43,7 +60,11 @@ class Round:
     number: int
     base: str
     """The CID of the model that the round starts from."""
-    suspended: frozenset[str]
+    aggregators: tuple[str, ...]
+    reader: str | None
+    """The age recipient that the round's files are sealed to, if it is no longer the charter's."""
+    away: dict[str, str]
+    """The status of each peer that was suspended or had left."""
     submissions: dict[str, str] = field(default_factory=dict)
     closed: bool = False
     votes: list[tuple[Result, bytes]] = field(default_factory=list)
@@ -67,7 +88,13 @@ class History:
         check_format("the contract", values["format"], FORMAT)
         self.owner: str = values["owner"]
         self.terms = Terms(*values["terms"])
-        self.aggregators: list[str] = [checksummed(address) for address in values["aggregators"]]
+        self.aggregators: tuple[str, ...] = tuple(map(checksummed, values["aggregators"]))
+        self.readers: tuple[str, ...] = ()
+        """The reader that each replacement of an aggregator brought."""
+        self.names: dict[str, str] = {}
+        self.movements: list[Movement] = []
+        self.closing = False
+        self.deployment = created.transaction
         self.charter = cid.from_bytes(values["plan"])
         self.members: dict[str, Member] = {}
         self.rounds: list[Round] = []
@@ -97,6 +124,9 @@ class History:
             return []
         return [m for m in self.members.values() if m.status == "active" and m.due_round == self.current.number]
 
+    def name(self, address: str) -> str:
+        return member.name if (member := self.members.get(address)) else self.names.get(address, address)
+
     def model(self, number: int) -> str:
         """The CID of the model after a finalized round, or of the first model for 0."""
         result = self.rounds[number - 1].result if number else None
@@ -110,6 +140,7 @@ class History:
         values = event.values
         match event.name:
             case "Funded":
+                self._note(event, "funded", values["sender"], values["amountWei"])
                 self.pool_wei += values["amountWei"]
                 if self.rounds:
                     self.rounds[-1].funded_wei += values["amountWei"]
@@ -122,22 +153,45 @@ class History:
                 member = self.members[values["peer"]]
                 member.status, member.due_round = "active", values["dueRound"]
                 member.stake_wei += values["addedStakeWei"]
+                self._note(event, "staked", member.address, values["addedStakeWei"])
+            case "Left":
+                member = self.members[values["peer"]]
+                member.status, member.unlock_at = "left", values["unlockAt"]
+            case "Named":
+                self.names[values["account"]] = values["name"].decode(errors="replace")
+            case "Replaced":
+                # In this order, so that no other thread finds the new reader beside the old aggregator.
+                self.aggregators = tuple(values["joining"] if a == values["leaving"] else a for a in self.aggregators)
+                self.readers += (values["reader"].decode(errors="replace"),)
+            case "Closing":
+                self.closing = True
+            case "Approved" | "ReplacementQueued":
+                pass
             case "Reinstated":
                 self.members[values["peer"]].status = "admitted"
             case "RoundOpened":
-                suspended = frozenset(m.address for m in self.members.values() if m.status == "suspended")
-                self.rounds.append(Round(values["round"], self.model(values["round"] - 1), suspended))
+                away: dict[str, str] = {
+                    a: m.status for a, m in self.members.items() if m.status in ("suspended", "left")
+                }
+                base, reader = self.model(values["round"] - 1), self.readers[-1] if self.readers else None
+                self.rounds.append(Round(values["round"], base, self.aggregators, reader, away))
             case "Ended":
                 self.ended = values["reason"].decode(errors="replace")
                 self.pool_wei -= values["refundWei"]
                 self.refund_wei = values["refundWei"]
+                self._note(event, "refunded", self.owner, self.refund_wei)
             case "Withdrawn":
                 self.withdrawn_wei += values["payWei"]
+                self._note(event, "withdrew pay", values["account"], values["payWei"])
+                self._note(event, "withdrew stake", values["account"], values["stakeWei"])
                 if member := self.members.get(values["account"]):
-                    member.withdrawn_wei += values["payWei"]
                     member.stake_wei -= values["stakeWei"]
             case _:
                 self._apply_to_round(self.rounds[-1], event)
+
+    def _note(self, event: Event, kind: Any, account: str, amount_wei: int) -> None:
+        if amount_wei:
+            self.movements.append(Movement(len(self.rounds), kind, account, amount_wei, event.transaction))
 
     def _apply_to_round(self, current: Round, event: Event) -> None:
         current.transactions[event.transaction] = None
@@ -163,7 +217,7 @@ class History:
             case "Penalised":
                 current.penalties[peer], current.burned_wei[peer] = values["slash"], values["burnedWei"]
                 member = self.members[peer]
-                member.status = "suspended"
+                member.status = "left" if member.status == "left" else "suspended"
                 member.stake_wei -= values["burnedWei"]
                 member.slashed_wei += values["burnedWei"]
             case "Finalized":

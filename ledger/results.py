@@ -33,7 +33,7 @@ class Result(Data):
     round: int = Field(ge=1, lt=2**32)
     model: Cid
     report: Cid
-    scores: tuple[tuple[Address, Annotated[int, Field(gt=-(2**63), lt=2**63)]], ...]
+    scores: tuple[tuple[Address, Annotated[int, Field(ge=-(2**63), lt=2**63)]], ...]
     """In billionths of a halving."""
     penalties: tuple[tuple[Address, bool], ...]
     """Each suspends a peer, and says whether its stake is slashed."""

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from ..common.errors import BadInput
-from ..common.files import Document, Unreadable, write
+from ..common.files import Document, Unreadable, make_private, write
 from ..plan import LocalPlan
 
 QUERY_WAIT_S = 600
@@ -101,7 +101,7 @@ class Home:
     def claim(self, plan: LocalPlan) -> Iterator[None]:
         """Hold the folder for a run of `plan`: a new one, or the unfinished one that it holds."""
         if not self.exists:
-            self._make()
+            make_private(self.path, beside={"lock"})
         with self.hold() as live:
             if live:
                 raise BadInput(f"a run is going on in {self.path}. Wait for it, or choose another --home.")
@@ -139,15 +139,6 @@ class Home:
         finally:
             live.unlink(missing_ok=True)
             lock.release()
-
-    def _make(self) -> None:
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if any(path.name != "lock" and not path.name.startswith(".") for path in self.path.iterdir()):
-                raise BadInput(f"{self.path} holds other files and no run. Choose a new or empty folder for --home.")
-            self.path.chmod(0o700)
-        except OSError as error:
-            raise BadInput(f"cannot make the run's folder {self.path}: {error.strerror}.") from None
 
     def _has(self, plan: LocalPlan) -> bool:
         try:

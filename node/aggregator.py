@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from pydantic import Field
@@ -26,6 +26,7 @@ from .settler import Settler
 log = logging.getLogger(__name__)
 
 TICK_S = 0.1
+MESSAGES_A_STEP = 8
 
 
 class Vote(Document):
@@ -45,24 +46,41 @@ class Cluster:
 
 
 class Aggregator:
-    def __init__(self, federation: Federation, watch: Watch, key: str, reader_key: str, cluster: Cluster) -> None:
+    def __init__(
+        self,
+        federation: Federation,
+        watch: Watch,
+        key: str,
+        reader_keys: str,
+        cluster: Cluster,
+        on_lead: Callable[[bool], object] = lambda _: None,
+    ) -> None:
         self._federation, self._contract, self._history = federation, federation.contract, federation.history
         self._watch = watch
         self._key = key
         self._wallet = Wallet(self._contract.rpc, key)
-        self._raft = RaftLog(cluster.address, cluster.others, cluster.password, cluster.folder, self._post, watch.post)
-        self.settler = Settler(federation, reader_key)
+        self._on_lead = on_lead
+        self.settler = Settler(federation, reader_keys)
         self._number, self._votes_heard, self._close_at, self._leading = 0, 0, 0.0, False
         self._early: dict[str, tuple[Result, bytes]] = {}
         self._ballot: Ballot[Result] | None = None
+        self._messages: deque[str] = deque(maxlen=256)
+        self._replicas = self._history.aggregators
+        self._raft = RaftLog(cluster.address, cluster.others, cluster.password, cluster.folder, self._post, watch.post)
 
-    def run(self) -> None:
-        """Take part until the federation ends."""
+    @property
+    def leading(self) -> bool:
+        return self._raft.leading
+
+    def run(self, tick: Callable[[], object] = lambda: None) -> None:
+        """Take part until the federation ends or a replica is replaced. `tick` is called between steps."""
         try:
-            while self._history.ended is None:
+            while self._history.ended is None and self._history.aggregators == self._replicas:
+                self._read_messages()
                 with self._watch.racing():
                     busy = self._step()
-                self._watch.wait(0 if busy else TICK_S)
+                self._watch.wait(0 if busy or self._messages else TICK_S)
+                tick()
             self._keep(len(self._history.finalized))
         finally:
             self._raft.close()
@@ -72,6 +90,7 @@ class Aggregator:
         if self._leading != self._raft.leading:
             self._leading = self._raft.leading
             log.info("%s in term %d", "leading" if self._leading else "following", self._raft.term)
+            self._on_lead(self._leading)
         if (current := self._history.current) is None:
             return False
         if self._ballot is None or current.number != self._number:
@@ -93,11 +112,12 @@ class Aggregator:
         self._number, self._votes_heard = current.number, 0
         # By this replica's own clock, so that peers get a whole deadline after everything was down.
         self._close_at = time.monotonic() + self._history.terms.deadline_s
-        on_duty, me = True, self._wallet.address
+        on_duty, wary, me = True, False, self._wallet.address
         if current.number > 1 and (last := self._history.rounds[current.number - 2]).result:
             on_duty = me in {self._contract.domain.signer(last.result, signature) for signature in last.signatures}
+            wary = bool(last.votes)
         patience_s = self._federation.plan.round.patience_s
-        ballot: Ballot[Result] = Ballot(me, self._history.aggregators, current.number, patience_s, on_duty)
+        ballot: Ballot[Result] = Ballot(me, self._history.aggregators, current.number, patience_s, on_duty, wary)
         for signer, (result, signature) in self._early.items():
             if result.round == current.number:
                 ballot.heard(signer, result, signature)
@@ -151,16 +171,20 @@ class Aggregator:
         log.info("round %d: %s %s", result.round, why, result.report)
 
     def _post(self, message: str) -> None:
-        """Called in Raft's thread, which must stay free for heartbeats."""
-        self._watch.post(partial(self._on_message, message))
+        """Called in Raft's thread, which must stay free for heartbeats. A flood can crowd out only Raft's messages."""
+        if len(message) <= 1000 + 150 * len(self._history.members):
+            self._messages.append(message)
+            if len(self._messages) == 1:
+                self._watch.post()
 
-    def _on_message(self, message: str) -> None:
-        with suppress(Unreadable, UnicodeError):
-            vote = Vote.decode(message.encode())
-            self._hear(vote.result, bytes.fromhex(vote.signature))
+    def _read_messages(self) -> None:
+        for _ in range(min(len(self._messages), MESSAGES_A_STEP)):
+            with suppress(Unreadable, UnicodeError):
+                vote = Vote.decode(self._messages.popleft().encode())
+                self._hear(vote.result, bytes.fromhex(vote.signature))
 
     def _hear(self, result: Result, signature: bytes) -> None:
-        if result.round < self._number:
+        if result.round < self._number or len(result.scores) + len(result.penalties) > 2 * len(self._history.members):
             return
         signer = self._contract.domain.signer(result, signature)
         if signer is None or signer not in self._history.aggregators:

@@ -7,11 +7,10 @@ from ..common.errors import FedledgerError
 from ..learning.agreement import Mismatch
 from ..ledger.contract import Contract
 from ..ledger.history import History, Round
-from ..ledger.results import HALVING, Result
+from ..ledger.results import Result
 from ..storage.blobs import Blobs, StorageDown
 from .documents import NOT_HELD
 from .federation import Federation
-from .owner import terms_of
 from .settler import Settler
 
 
@@ -35,8 +34,6 @@ def audit(
     books, notes, done, updates, number = Books(history), [], 0, 0, None
     try:
         federation = Federation(contract, blobs, history)
-        if history.terms != terms_of(federation.plan):
-            raise Mismatch("the contract's terms are not those of the published plan")
         settler = Settler(federation, reader_key)
         for finalized in history.finalized:
             number, result = finalized.number, finalized.result
@@ -46,7 +43,7 @@ def audit(
             notes += (
                 f"round {number}: the update of {line.peer} was left out as {line.verdict}, and can be read now"
                 for line in report.lines
-                if line.verdict in NOT_HELD and settler.findings[line.peer].verdict not in NOT_HELD
+                if line.verdict == "missing" and settler.findings[line.peer].verdict not in NOT_HELD
             )
             books.check_round(finalized)
             settler.follow(number)
@@ -63,7 +60,7 @@ def audit(
 
 def _check_quorum(federation: Federation, finalized: Round, result: Result) -> None:
     signers = {federation.contract.domain.signer(result, signature) for signature in finalized.signatures}
-    if (count := len(signers & set(federation.history.aggregators))) < federation.history.quorum:
+    if (count := len(signers & set(finalized.aggregators))) < federation.history.quorum:
         raise Mismatch(f"{count} aggregators signed the result, and it takes {federation.history.quorum}")
 
 
@@ -77,7 +74,7 @@ class Books:
     def check_round(self, finalized: Round) -> None:
         terms = self._history.terms
         self._pool_wei += finalized.funded_wei
-        due = {peer: rise * terms.reward_per_halving_wei // HALVING for peer, rise in finalized.rises.items()}
+        due = {peer: terms.due_wei(rise) for peer, rise in finalized.rises.items()}
         if (total := sum(due.values())) > self._pool_wei:
             due = {peer: amount * self._pool_wei // total for peer, amount in due.items()}
         for peer, amount in due.items():

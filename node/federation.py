@@ -9,7 +9,8 @@ from ..common.files import Document
 from ..learning.tasks import load_task
 from ..learning.weights import Network, WrongTensors, parse
 from ..ledger.contract import Contract
-from ..ledger.history import History
+from ..ledger.history import History, Round, Terms
+from ..plan import WEI, Plan
 from ..storage.blobs import Blobs
 from .documents import Charter, read
 
@@ -24,6 +25,18 @@ def encode_model(network: Network, weights: Tensor) -> bytes:
     return network.encode(weights, ModelHeader().encode().decode())
 
 
+def terms_of(plan: Plan) -> Terms:
+    return Terms(
+        rounds=plan.training.rounds,
+        deadline_s=plan.round.deadline_s,
+        min_peers=plan.round.min_peers,
+        stake_wei=int(plan.pay.stake * WEI),
+        reward_per_halving_wei=int(plan.pay.reward_per_halving * WEI),
+        leave_delay_s=plan.pay.leave_delay_s,
+        timeout_s=plan.pay.timeout_s,
+    )
+
+
 @dataclass
 class Federation:
     contract: Contract
@@ -33,10 +46,18 @@ class Federation:
     def __post_init__(self) -> None:
         self.charter = read(self.blobs, self.history.charter, Charter)
         self.plan = self.charter.plan
+        if self.history.terms != terms_of(self.plan):  # More rounds would spend more privacy than the plan says.
+            raise FedledgerError("the contract's terms are not those of the published plan")
         self.network = Network(load_task(self.plan.task, seed=0).model())  # This member's own copy of the code.
+        self.fetch_s = 5 + self.network.max_file_bytes / 1e6
+        """How long a model or an update may take to arrive."""
+
+    def reader(self, current: Round) -> str:
+        """The age recipient that a round's updates and workings are sealed to."""
+        return current.reader or self.charter.reader
 
     def weights(self, cid: str) -> Tensor:
-        header, tensors = parse(self.blobs.get(cid, self.network.max_file_bytes))
+        header, tensors = parse(self.blobs.get(cid, self.network.max_file_bytes, self.fetch_s))
         ModelHeader.decode(header.encode())
         try:
             return self.network.decode(tensors)

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from torch import Tensor
 
+from ..common.errors import FedledgerError
 from ..learning.behaviours import Behaviour, honest
 from ..learning.tasks import Records
 from ..learning.training import descend, plain_gradients
 from ..ledger.history import Round
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
+from ..plan import Plan
 from ..privacy.accountant import calibrate
 from ..privacy.budget import Budget, Cost
 from ..privacy.dpsgd import private_gradients
@@ -20,6 +23,14 @@ from .federation import Federation
 from .updates import header_for, pack
 
 log = logging.getLogger(__name__)
+
+
+def cost_of(plan: Plan, records: int) -> Cost:
+    """What all of a plan's rounds cost a peer with so many records."""
+    training, privacy = plan.training, plan.privacy
+    steps, rate = training.rounds * training.steps, min(1.0, training.batch / records)
+    mechanism = None if privacy.mode == "off" else calibrate(privacy.epsilon, privacy.delta, rate, steps)
+    return Cost(mechanism, steps, privacy.delta)
 
 
 class Peer:
@@ -31,11 +42,9 @@ class Peer:
         self._wallet = Wallet(self._contract.rpc, key)
         self._records, self._budget, self._behaviour = records, budget, behaviour
         self._name = f"{self._contract.domain.chain}:{self._contract.address}"
-        training, privacy = federation.plan.training, federation.plan.privacy
-        steps, rate = training.rounds * training.steps, min(1.0, training.batch / len(records.y))
-        mechanism = None if privacy.mode == "off" else calibrate(privacy.epsilon, privacy.delta, rate, steps)
-        budget.check(self._name, Cost(mechanism, steps, privacy.delta))
-        self._cost = Cost(mechanism, training.steps, privacy.delta)
+        whole = cost_of(federation.plan, len(records.y))
+        budget.check(self._name, whole)
+        self._cost = replace(whole, steps=federation.plan.training.steps)
         self._member = self._history.members[self._wallet.address]
 
     @property
@@ -56,8 +65,11 @@ class Peer:
 
         def produce() -> bytes:
             header = header_for(self._federation, current, self._wallet.address, len(self._records.y))
-            return pack(self._federation, header, self._behaviour(partial(self._train, base), self._records, base))
+            change = self._behaviour(partial(self._train, base), self._records, base)
+            return pack(self._federation, current, header, change)
 
+        if current.number > self._federation.plan.training.rounds:
+            raise FedledgerError(f"the contract opened round {current.number}, which is not in the plan.")
         sealed = self._budget.release(self._name, f"{current.number}:{current.base}", self._cost, produce)
         spent = self._budget.spent(self._cost.delta, self._name)
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)
@@ -72,13 +84,16 @@ class Peer:
         return descend(network, base, gradients, training.steps, training.lr)
 
 
-def attend(federation: Federation, watch: Watch, peers: Sequence[Peer]) -> None:
-    """Run any number of peers in this thread, until the federation ends."""
+def attend(
+    federation: Federation, watch: Watch, peers: Sequence[Peer], tick: Callable[[], object] = lambda: None
+) -> None:
+    """Run any number of peers in this thread, until the federation ends. `tick` is called between their steps."""
     history, weights = federation.history, lru_cache(maxsize=1)(federation.weights)
 
     def next_action() -> Callable[[], None] | None:
         current = history.current
-        for peer in peers:
+        first = len(history.rounds) % max(1, len(peers))  # If time is short, not always the same ones miss out.
+        for peer in (*peers[first:], *peers[:first]):
             if peer.is_unexpected:
                 return peer.join
             if current and peer.is_due(current):
@@ -89,4 +104,5 @@ def attend(federation: Federation, watch: Watch, peers: Sequence[Peer]) -> None:
         if action := next_action():
             with watch.racing():
                 action()
-        watch.wait(0 if action else 60)
+        watch.wait(0 if action else 1)
+        tick()

@@ -73,6 +73,7 @@ class PeerDetail(PeerSummary):
 class RoundDetail(RoundSummary):
     transaction: str
     signers: list[str]
+    signer_names: list[str]
     peers: list[Entry]
 
 
@@ -109,10 +110,12 @@ class Ledger:
         report, result = self._report(finalized), finalized.result
         assert result is not None
         members = (member for member in self._history.members.values() if member.address in finalized.submissions)
+        signers = [str(self._contract.domain.signer(result, signature)) for signature in finalized.signatures]
         return RoundDetail(
             **vars(_round(finalized, report, *self._contract.gas([finalized]))),
             transaction=list(finalized.transactions)[-1],
-            signers=[str(self._contract.domain.signer(result, signature)) for signature in finalized.signatures],
+            signers=signers,
+            signer_names=[self._history.name(signer) for signer in signers],
             peers=[self._entry(finalized, report, member) for member in members],
         )
 

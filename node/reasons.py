@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ..ledger.history import History, Member, Round
-from ..ledger.results import HALVING
 from ..plan import WEI
 from .documents import Line, Report, Verdict
 
@@ -21,7 +20,7 @@ LEFT_OUT: dict[Verdict, str] = {
 def reason(history: History, finalized: Round, member: Member, report: Report | None, line: Line | None) -> str:
     peer = member.address
     if peer not in finalized.submissions:
-        return "Suspended." if peer in finalized.suspended else "Sent no update in time."
+        return f"{finalized.away[peer].capitalize()}." if peer in finalized.away else "Sent no update in time."
     if report and line:
         sentences = list(_judgement(report, line, scored=peer in finalized.scores))
     else:
@@ -42,7 +41,7 @@ def _judgement(report: Report, line: Line, scored: bool) -> Iterator[str]:
         yield "The round had too few usable updates, so nothing was scored."
         return
     if line.evidence > 0:
-        share = line.evidence / max(1.0, sum(max(0.0, other.evidence) for other in report.lines))
+        share = line.evidence / sum(max(0.0, other.evidence) for other in report.lines)
         yield f"The update predicted the validation labels, with {share:.0%} of the round's evidence."
     elif line.evidence < 0:
         yield "The update pointed away from the validation labels."
@@ -61,5 +60,5 @@ def _pay(history: History, finalized: Round, peer: str) -> Iterator[str]:
         yield "Its running score fell, and must pass its old high before it is paid again."
     elif rise < score:
         yield f"{'Part' if rise else 'All'} of this score only made up for earlier losses."
-    if paid_wei < rise * history.terms.reward_per_halving_wei // HALVING:
+    if paid_wei < history.terms.due_wei(rise):
         yield "The pool could not cover the round, and was shared in proportion."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ..common.errors import FedledgerError
 from ..common.files import Document
 from ..learning.agreement import Agreement, Mismatch
 from ..learning.settlement import Outcome, Share, settle
@@ -12,12 +13,13 @@ from ..learning.state import Memory, Model, State
 from ..learning.validation import Validation
 from ..ledger.history import Round
 from ..ledger.results import HALVING, Result
-from ..storage.sealing import seal, unseal
+from ..storage.sealing import recipient_of, seal, unseal
 from .documents import MAX_BYTES, NOT_HELD, SLASHED, Line, Report, read
 from .federation import Federation, encode_model
 from .owner import open_validation
 from .updates import Finding, examine
 
+GLANCE_S = 0.3
 NOTHING = Share(evidence=0.0, weight=0.0, score=0.0, harmful=False)
 
 
@@ -39,11 +41,13 @@ class Settled:
 class Settler:
     """Works on one round at a time: the one after the round that `follow` was last given."""
 
-    def __init__(self, federation: Federation, reader_key: str) -> None:
+    def __init__(self, federation: Federation, reader_keys: str) -> None:
+        """`reader_keys` has a line for each key, since each replacement of an aggregator brings a new one."""
         self._federation = federation
         self._blobs = federation.blobs
-        self._reader_key = reader_key
-        self._validation = Validation(federation.network, open_validation(federation.charter, self._blobs, reader_key))
+        self._keys = {recipient_of(key): key for key in reader_keys.split()}
+        records = open_validation(federation.charter, self._blobs, self._key(federation.charter.reader))
+        self._validation = Validation(federation.network, records)
         self._models: dict[str, Model] = {}
         self.findings: dict[str, Finding] = {}
         self.follow(0)
@@ -61,10 +65,12 @@ class Settler:
         self.findings = {}
         return [result.model, result.report, report.workings] if result and report else []
 
-    def examine(self, current: Round, peer: str) -> Finding:
-        """The finding on a submission. A file that was missing is looked for again."""
+    def examine(self, current: Round, peer: str, insist: bool = False) -> Finding:
+        """The finding on a submission. A file that was missing is looked for again: briefly, unless `insist`."""
         if peer not in self.findings or self.findings[peer].verdict == "missing":
-            self.findings[peer] = examine(self._federation, current, peer, self._reader_key)
+            timeout_s = self._federation.fetch_s if insist or peer not in self.findings else GLANCE_S
+            key = self._key(self._federation.reader(current))
+            self.findings[peer] = examine(self._federation, current, peer, key, timeout_s)
         return self.findings[peer]
 
     def prepare(self, current: Round) -> Settled:
@@ -79,7 +85,7 @@ class Settler:
             model = self._blobs.add(encode_model(self._federation.network, outcome.model.weights))
             self._models[model] = outcome.model
         workings = Workings(numbers=settled.numbers, memory=outcome.memory).encode()
-        sealed = self._blobs.add(seal(workings, self._federation.charter.reader))
+        sealed = self._blobs.add(seal(workings, self._federation.reader(current)))
         report = _report(current, self.findings, outcome, model, sealed)
         return _result(report, self._blobs.add(report.encode()), outcome)
 
@@ -93,6 +99,8 @@ class Settler:
             (p, current.submissions[p]) for p in _peers(current)
         ]:
             raise Mismatch("the report does not list the submissions that are on the chain")
+        if report.round != current.number:
+            raise Mismatch(f"the report is of round {report.round}")
         findings = {line.peer: self._confirm(current, line, finalized) for line in report.lines}
         workings = self._workings(report)
         outcome = (settled := self._settle(current, findings, workings.numbers)).outcome
@@ -122,8 +130,8 @@ class Settler:
         return self._settled
 
     def _confirm(self, current: Round, line: Line, finalized: bool) -> Finding:
-        own = self.examine(current, line.peer)
-        if line.verdict in NOT_HELD and (finalized or own.verdict in NOT_HELD):
+        own = self.examine(current, line.peer, insist=line.verdict not in NOT_HELD)
+        if line.verdict in NOT_HELD and (own.verdict in NOT_HELD or (finalized and line.verdict == "missing")):
             return Finding(line.verdict)
         if own.verdict in NOT_HELD:
             raise Mismatch(f"the stored update of {line.peer} is not the one that was counted: {own.cause}")
@@ -135,7 +143,13 @@ class Settler:
         return self._models.get(cid) or Model(self._federation.weights(cid), self._validation)
 
     def _workings(self, report: Report) -> Workings:
-        return Workings.decode(unseal(self._blobs.get(report.workings, MAX_BYTES), self._reader_key))
+        key = self._key(self._federation.reader(self._federation.history.rounds[report.round - 1]))
+        return Workings.decode(unseal(self._blobs.get(report.workings, MAX_BYTES), key))
+
+    def _key(self, reader: str) -> str:
+        if reader not in self._keys:
+            raise FedledgerError(f"this member lacks the key of the reader {reader}")
+        return self._keys[reader]
 
 
 def _peers(current: Round) -> list[str]:

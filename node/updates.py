@@ -14,7 +14,7 @@ from ..storage.sealing import seal, unseal
 from .documents import Verdict
 from .federation import Federation
 
-MAX_CHANGE = 1e9  # Far above any training, and low enough that sums of updates stay finite.
+MAX_CHANGE = 1e3  # Far above any training. Under `mean`, much more would drown others' updates in rounding errors.
 
 
 class UpdateHeader(Document):
@@ -43,15 +43,15 @@ def header_for(federation: Federation, current: Round, sender: str, records: int
     return UpdateHeader(**where, sender=sender, records=records)
 
 
-def pack(federation: Federation, header: UpdateHeader, change: Tensor) -> bytes:
-    return seal(federation.network.encode(change, header.encode().decode()), federation.charter.reader)
+def pack(federation: Federation, current: Round, header: UpdateHeader, change: Tensor) -> bytes:
+    return seal(federation.network.encode(change, header.encode().decode()), federation.reader(current))
 
 
-def examine(federation: Federation, current: Round, peer: str, reader_key: str) -> Finding:
+def examine(federation: Federation, current: Round, peer: str, reader_key: str, timeout_s: float) -> Finding:
     """Fetch and judge one submission. Whatever the peer sent, this gives a verdict."""
     cid = current.submissions[peer]
     try:
-        sealed = federation.blobs.get(cid, federation.network.max_file_bytes)
+        sealed = federation.blobs.get(cid, federation.network.max_file_bytes, timeout_s)
     except Unavailable as error:
         return Finding("too-large" if isinstance(error, TooLarge) else "missing", cause=str(error))
     try:

@@ -41,6 +41,10 @@ class Cost:
     steps: int
     delta: float
 
+    @property
+    def epsilon(self) -> float:
+        return _epsilon(Counter({self.mechanism: self.steps}), self.delta)
+
     def __post_init__(self) -> None:
         if self.steps < 1:
             raise BadInput(f"A privacy cost needs at least one step, and has {self.steps}.")
@@ -64,6 +68,12 @@ class Budget:
         with self._transaction() as db:
             booked = _booked(db, federation)
         return _epsilon(booked, delta)
+
+    def after(self, cost: Cost) -> float:
+        """Epsilon for all that is booked together with `cost`."""
+        with self._transaction() as db:
+            booked = _booked(db)
+        return _epsilon(booked + Counter({cost.mechanism: cost.steps}), cost.delta)
 
     def check(self, federation: str, cost: Cost) -> None:
         """Raise unless the federation's whole `cost` fits. What it has booked already is part of that cost."""

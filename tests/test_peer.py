@@ -3,7 +3,9 @@ import math
 import pytest
 import torch
 
+from fedledger import FedledgerError
 from fedledger.learning.weights import parse
+from fedledger.node.federation import terms_of
 from fedledger.node.peer import Peer
 from fedledger.node.updates import UpdateHeader
 from fedledger.privacy.budget import Budget, BudgetSpent
@@ -51,6 +53,12 @@ def test_the_budget_outlives_a_federation_and_refuses_one_too_many(world, tmp_pa
     submit(world(*plan), Budget(tmp_path / "budget"))
     with pytest.raises(BudgetSpent, match="ceiling of 8"):
         submit(world(*plan), Budget(tmp_path / "budget"))
+
+
+def test_a_contract_with_more_rounds_than_the_plan_is_refused(world, monkeypatch):
+    monkeypatch.setattr("fedledger.node.owner.terms_of", lambda plan: terms_of(plan)._replace(rounds=50))
+    with pytest.raises(FedledgerError, match="terms are not those of the published plan"):
+        world()
 
 
 def test_a_plan_without_privacy_needs_a_peer_without_a_ceiling(world, tmp_path):

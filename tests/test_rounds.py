@@ -10,7 +10,7 @@ import torch
 
 from fedledger.common import cid
 from fedledger.learning.agreement import Mismatch
-from fedledger.node.updates import header_for
+from fedledger.node.updates import Finding, header_for
 from fedledger.plan import WEI
 from fedledger.storage.sealing import new_key, recipient_of, seal
 from support import lies
@@ -124,6 +124,15 @@ def test_a_follower_refuses_to_call_a_file_missing_that_it_holds_and_the_audit_n
         w.settler().verify(w.current, result)
     w.finalize(result)
     assert "was left out as missing, and can be read now" in w.audit().notes[0]
+
+
+def test_the_audit_fails_a_readable_update_that_was_called_too_large(world):
+    w = world()
+    w.submit_rest()
+    settler = w.settler()
+    settler.findings[w.peers[0].address] = Finding("too-large")
+    w.finalize(settler.propose(w.current))
+    assert "is called too-large, and is usable" in w.audit().mismatch
 
 
 def test_money_adds_up_through_a_short_pool_a_top_up_and_withdrawals(world):

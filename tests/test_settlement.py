@@ -18,6 +18,7 @@ from fedledger.learning.tasks import Records, load_task
 from fedledger.learning.training import descend, plain_gradients
 from fedledger.learning.validation import Validation
 from fedledger.learning.weights import Network
+from fedledger.node.updates import MAX_CHANGE
 from fedledger.planfile import load_plan
 
 
@@ -120,10 +121,11 @@ def test_too_few_updates_leave_everything_as_it_was():
 
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
-def test_a_follower_with_other_last_bits_gets_the_same_bits(model):
-    bench = Bench(f"task.model={model}")
+@pytest.mark.parametrize("rule", ["trust", "mean"])
+def test_a_follower_with_other_last_bits_gets_the_same_bits(model, rule):
+    bench = Bench(f"task.model={model}", f"aggregation.rule={rule}")
     for _ in range(20):
-        updates, leader = bench.updates(noise=torch.randn(bench.network.size)), Agreement(1e-3)
+        updates, leader = bench.updates(noise=MAX_CHANGE * torch.randn(bench.network.size).sign()), Agreement(1e-3)
         proposed = bench.settle(updates, leader)
         assert same(proposed, bench.settle(updates, Agreement(1e-3, leader.numbers), bench.elsewhere()))
         bench.advance(updates)

@@ -4,9 +4,9 @@ from importlib.metadata import distribution
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from .task import Records, linear, mlp
+from .task import Records, linear, mlp, pixels
 
 HELD_OUT = 300
 NORM = 4.0
@@ -18,9 +18,12 @@ class Digits:
         # Importing scikit-learn for its loader would take a second in every process.
         path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
         table = np.random.default_rng(seed).permutation(np.loadtxt(str(path), np.float32, delimiter=","))
-        pixels, self._y = torch.from_numpy(table[:, :-1]), torch.from_numpy(table[:, -1]).long()
-        # Centred on the validation set, never on a peer's data. One norm for all makes the most of clipping.
-        self._x = NORM * nn.functional.normalize(pixels - pixels[-HELD_OUT:].mean(0))
+        self._centre = torch.from_numpy(table[-HELD_OUT:, :-1]).mean(0)
+        self._x, self._y = self.encode(table[:, :-1]), torch.from_numpy(table[:, -1]).long()
+
+    def encode(self, raw: np.ndarray) -> Tensor:
+        """Centred on the validation set, never on a peer's data. One norm for all makes the most of clipping."""
+        return NORM * nn.functional.normalize(pixels(raw, 8, 16).flatten(1) - self._centre)
 
     def model(self) -> nn.Module:
         return (linear if self._model == "linear" else mlp)(64, 10)

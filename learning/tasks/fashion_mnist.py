@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from platformdirs import user_cache_path
-from torch import nn
+from torch import Tensor, nn
 
 from ...common.errors import FedledgerError
 from ...common.files import write
-from .task import Records, linear, mlp
+from .task import Records, linear, mlp, pixels
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 MAKERS = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -44,19 +44,20 @@ class FashionMnist:
         return _file("train-labels-idx1")[8:-HELD_OUT].astype(np.int64)
 
     def train(self, rows: np.ndarray) -> Records:
-        return _records("train", rows)
+        return self._records("train", rows)
 
     def validation(self) -> Records:
-        return _records("train", np.arange(-HELD_OUT, 0))
+        return self._records("train", np.arange(-HELD_OUT, 0))
 
     def test(self) -> Records:
-        return _records("t10k", np.arange(10_000))
+        return self._records("t10k", np.arange(10_000))
 
+    def encode(self, raw: np.ndarray) -> Tensor:
+        return pixels(raw, 28, 255).div_(255).sub_(0.286).div_(0.353)
 
-def _records(part: str, rows: np.ndarray) -> Records:
-    images = torch.from_numpy(_file(f"{part}-images-idx3")[16:].reshape(-1, 1, 28, 28)[rows])
-    labels = torch.from_numpy(_file(f"{part}-labels-idx1")[8:][rows])
-    return Records(images.float().div_(255).sub_(0.286).div_(0.353), labels.long())
+    def _records(self, part: str, rows: np.ndarray) -> Records:
+        images, labels = _file(f"{part}-images-idx3")[16:].reshape(-1, 784), _file(f"{part}-labels-idx1")[8:]
+        return Records(self.encode(images[rows]), torch.from_numpy(labels[rows]).long())
 
 
 def _file(name: str) -> np.ndarray:

@@ -1,9 +1,13 @@
 """What a task gives to a federation."""
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+
+from ...common.errors import BadInput
 
 
 class Records(NamedTuple):
@@ -22,6 +26,10 @@ class Task(Protocol):
 
     def train(self, rows: np.ndarray) -> Records: ...
 
+    def encode(self, raw: np.ndarray) -> Tensor:
+        """The model's inputs for a peer's own records, each encoded without regard to the others."""
+        ...
+
     def validation(self) -> Records:
         """What aggregators score with."""
         ...
@@ -29,6 +37,15 @@ class Task(Protocol):
     def test(self) -> Records:
         """What no aggregator sees."""
         ...
+
+
+def pixels(raw: np.ndarray, side: int, brightest: int) -> Tensor:
+    """Square images of one channel, from an array with one image a row."""
+    if raw.ndim < 2 or math.prod(raw.shape[1:]) != side * side:
+        raise BadInput(f"x has the shape {raw.shape}, and the task needs an image of {side} by {side} for each record.")
+    if not (raw.min() >= 0 and 1 < raw.max() <= brightest):
+        raise BadInput(f"x goes from {raw.min():g} to {raw.max():g}, and the task needs pixels from 0 to {brightest}.")
+    return torch.from_numpy(raw.astype(np.float32)).reshape(-1, 1, side, side)
 
 
 def linear(features: int, classes: int) -> nn.Module:

@@ -39,7 +39,7 @@ def slash_honest(settler, current):
 
 def drop_update(settler, current):
     victim = min(current.submissions)
-    settler.examine = lambda current, peer: (
+    settler.examine = lambda current, peer, insist=False: (
         settler.findings.__setitem__(peer, Finding("missing")) or settler.findings[peer]
         if peer == victim
         else type(settler).examine(settler, current, peer)

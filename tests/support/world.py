@@ -54,7 +54,7 @@ class World:
     def update(self, index, change=None, **header):
         honest = header_for(self.federation, self.current, self.peers[index].address, len(self.records[index].y))
         change = self.change(index) if change is None else change
-        return pack(self.federation, honest.model_copy(update=header), change)
+        return pack(self.federation, self.current, honest.model_copy(update=header), change)
 
     def submit(self, index, data=None):
         """Submit a file, a CID, or by default an honest update."""

@@ -1,0 +1,26 @@
+"""`fedledger status`."""
+
+from .options import HomeOption, JsonOption
+from .output import print_json, print_table, printable
+from .sources import is_member, opened
+
+
+def status(home: HomeOption = None, json: JsonOption = False) -> None:
+    """Who is up, who leads, and whom the round waits for."""
+    if home and is_member(home):
+        from ..hosts.actions import status_of
+        from ..hosts.member import Member
+
+        found = status_of(Member(home))
+    else:
+        from ..network.home import Home
+        from ..network.roster import roster
+        from ..node import status
+
+        members, leader = roster(Home.existing(home))
+        with opened(home, ipfs=False) as (contract, _, _):
+            found = status.status(contract.history(), [status.Presence(*member) for member in members], leader)
+    if json:
+        return print_json(found)
+    print(printable(found.summary), printable(f"leader: {found.leader or 'none'}"), sep="\n", end="\n\n")
+    return print_table(found.members, ["name", "role", "up"])

@@ -1,0 +1,166 @@
+"""A member's own folder: its keys, its way to the gateway, and what it remembers. The owner is a member too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import requests
+from filelock import FileLock, Timeout
+
+from ..common.access import Access
+from ..common.errors import BadInput, FedledgerError
+from ..common.files import Data, Document, write
+from ..ledger.contract import Contract
+from ..ledger.history import History
+from ..ledger.rpc import ChainDown, Rpc
+from ..ledger.wallet import Wallet, address_of
+from ..plan import Plan
+from ..storage.blobs import Blobs
+from ..storage.sealing import unseal
+from .messages import Place, Role, Secrets, Welcome
+
+D = TypeVar("D", bound=Document)
+
+
+class NotYet(FedledgerError):
+    """What is needed is not there yet, and may be in a moment."""
+
+
+class Unknown(FedledgerError):
+    """The gateway does not know the token."""
+
+
+class Rewritten(FedledgerError):
+    """The chain no longer has a round that this member saw finalized."""
+
+
+class Source(Data):
+    """A peer's records: a file of its own, or one of so many shards of the task's public data."""
+
+    file: Path | None = None
+    shard: tuple[int, int] | None = None
+    budget: Path
+    ceiling: float | None
+
+
+class Identity(Document):
+    what = "the member's member.json"
+    name: str
+    role: Role
+    gateway: str
+    plan: Plan
+    key: str
+    age_key: str
+    token: str
+    source: Source | None = None
+    place: Place | None = None
+
+
+class Seen(Document):
+    """The last finalized round that this member saw."""
+
+    what = "the member's seen.json"
+    round: int
+    report: str
+
+
+class Member:
+    def __init__(self, path: Path, *roles: Role, rpc: str | None = None) -> None:
+        """The member in a folder, which must have one of `roles` if any is given. `rpc` bypasses the gateway."""
+        self.path, self._rpc = path.expanduser().absolute(), rpc
+        if (identity := self.load("member.json", Identity)) is None:
+            raise BadInput(f"{self.path} is no member's folder. Make one with `fedledger create` or `fedledger join`.")
+        if roles and identity.role not in roles:
+            raise BadInput(
+                f"that is for the role {' or '.join(roles)}, and {identity.name} has the role {identity.role}."
+            )
+        self.identity, self.address = identity, address_of(identity.key)
+        self.access = Access(self.path / "certificate.pem", identity.token)
+
+    def load(self, name: str, kind: type[D]) -> D | None:
+        return kind.decode(path.read_bytes()) if (path := self.path / name).is_file() else None
+
+    def save(self, name: str, document: Document) -> None:
+        write(self.path / name, document.encode())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            lock = FileLock(self.path / "lock").acquire(timeout=1)
+        except Timeout:
+            raise BadInput(f"a node is running in {self.path} already.") from None
+        with lock:
+            yield
+
+    def ask(self, action: str, question: Document | None = None) -> bytes:
+        return ask(self.identity.gateway, self.access, action, question)
+
+    def welcome(self) -> Welcome:
+        """The gateway's latest, which is kept, so that this member can reach its money without the gateway."""
+        known = self.load("welcome.json", Welcome)
+        welcome = known if self._rpc and known else Welcome.decode(self.ask("welcome"))
+        if known and known.contract != welcome.contract:
+            raise Rewritten(f"the gateway no longer names the contract that this member joined, {known.contract}.")
+        if welcome.contract and welcome is not known:
+            self.save("welcome.json", welcome)
+        return welcome
+
+    def secrets(self) -> Secrets:
+        if (sealed := self.welcome().secrets) is None:
+            raise NotYet(f"{self.identity.name} has no reader key: it is no auditor, and no aggregator in office.")
+        return Secrets.decode(unseal(bytes.fromhex(sealed), self.identity.age_key))
+
+    def contract(self) -> Contract:
+        if (welcome := self.welcome()).contract is None:
+            raise NotYet("there is no contract yet: the owner's node deploys it once every aggregator has joined.")
+        rpc = Rpc(self._rpc) if self._rpc else Rpc(f"{self.identity.gateway}/rpc", access=self.access)
+        return Contract(rpc, welcome.contract, welcome.confirmations)
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return Blobs(self.identity.gateway, self.access)
+
+    def wallet(self, contract: Contract) -> Wallet:
+        return Wallet(contract.rpc, self.identity.key)
+
+    def history(self, contract: Contract) -> History:
+        """The contract's history, which must still hold what this member has seen."""
+        try:
+            history = contract.history()
+        except BadInput:
+            raise Rewritten(f"the chain's history was rewritten: the contract {contract.address} is gone.") from None
+        self.remember(history)
+        return history
+
+    def remember(self, history: History) -> None:
+        seen, finalized = self.load("seen.json", Seen), history.finalized
+        reports = {each.number: each.result.report for each in finalized if each.result}
+        if seen and reports.get(seen.round) != seen.report:
+            now = f"another report, {reports[seen.round]}" if seen.round in reports else f"only {len(finalized)} rounds"
+            raise Rewritten(
+                f"the chain's history was rewritten: this member saw round {seen.round} finalized with the report "
+                f"{seen.report}, and the chain now has {now}. Ask whoever runs the chain to restore it."
+            )
+        if len(finalized) > (seen.round if seen else 0):
+            self.save("seen.json", Seen(round=len(finalized), report=reports[len(finalized)]))
+
+
+def ask(gateway: str, access: Access, action: str, question: Document | None) -> bytes:
+    """Put a question to the gateway's desk."""
+    with requests.Session() as session:
+        access.configure(session)
+        try:
+            reply = session.post(f"{gateway}/desk/{action}", question.encode() if question else b"", timeout=10)
+        except requests.exceptions.SSLError as error:
+            raise ChainDown(f"{gateway} did not show the certificate in the invite: {error}") from None
+        except OSError:
+            raise ChainDown(f"the gateway at {gateway} does not answer. Is the owner's node running?") from None
+    if reply.status_code == 400:
+        raise BadInput(reply.text[:500])
+    if reply.status_code in (401, 403):
+        raise Unknown(f"the gateway at {gateway} does not know this member or invite. An invite works only once.")
+    if not reply.ok:
+        raise ChainDown(f"the gateway at {gateway} answered {reply.status_code}: {reply.text[:200]}")
+    return reply.content
