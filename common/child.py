@@ -1,6 +1,7 @@
 """Outside programs that cannot outlive the process that started them."""
 
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +19,10 @@ T = TypeVar("T")
 _TETHER = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
 
 
+class Stopped(FedledgerError):
+    """A program ended without being asked to."""
+
+
 @dataclass(frozen=True)
 class Child:
     name: str
@@ -28,7 +33,7 @@ class Child:
         """Raise, with its last words, if the program has ended."""
         if (code := self.process.poll()) is not None:
             last = "\n".join(self.log.read_text(errors="replace").strip().splitlines()[-5:])
-            raise FedledgerError(f"{self.name} stopped with code {code}. The end of {self.log}:\n{last}")
+            raise Stopped(f"{self.name} stopped with code {code}. The end of {self.log}:\n{last}")
 
     def wait_for(self, ready: Callable[[], T | None], timeout_s: float = 60) -> T:
         """The first value other than None that `ready` gives."""
@@ -45,7 +50,10 @@ class Child:
 def tethered(
     name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
 ) -> Iterator[Child]:
-    """Run a program for the length of the block, with its output in `log` and `env` added to its environment."""
+    """Run a program for the length of the block, with its output in `log` and `env` added to its environment.
+
+    If the block fails and the program has died, the error is `Stopped`, since the death is the likelier cause.
+    """
     with log.open("wb") as output:
         process = subprocess.Popen(
             ["/bin/sh", "-c", _TETHER, name, *command],
@@ -55,10 +63,21 @@ def tethered(
             env={**os.environ, **(env or {})},
             start_new_session=True,
         )
+    child = Child(name, process, log)
     with process:  # Leaving closes the pipe and waits.
         try:
-            yield Child(name, process, log)
+            yield child
+        except (FedledgerError, OSError):
+            # A killed program's sockets close before its end can be seen.
+            if process.poll() is not None or _stop(process) == -signal.SIGKILL:
+                child.check()
+            raise
         finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
+            _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> int | None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(5)
+    return process.returncode

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..learning.behaviours import BEHAVIOURS, honest
 from ..learning.split import deal
@@ -17,6 +16,8 @@ from ..node.peer import Peer, attend
 from ..plan import LocalPlan
 from ..privacy.budget import Budget
 from ..storage.blobs import Blobs
+from .home import Home
+from .roster import enrolled
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,25 @@ class Endpoints:
         return Federation(contract, Blobs(self.ipfs), watch.history), watch
 
 
-def aggregate(endpoints: Endpoints, key: str, reader_key: str, cluster: Cluster) -> None:
-    Aggregator(*endpoints.connect(), key, reader_key, cluster).run()
+def aggregate(home: Home, name: str, endpoints: Endpoints, key: str, reader_key: str, cluster: Cluster) -> None:
+    with enrolled(home, name, "aggregator", [name]) as on_lead:
+        Aggregator(*endpoints.connect(), key, reader_key, cluster, on_lead).run()
 
 
-def host_peers(endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str], budgets: Path) -> None:
+def host_peers(home: Home, name: str, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str]) -> None:
     """Run some of the plan's peers, given by their places in it."""
+    with enrolled(home, name, "peer", [f"peer-{place + 1}" for place in keys]):
+        _host_peers(home, endpoints, plan, keys)
+
+
+def _host_peers(home: Home, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str]) -> None:
     federation, watch = endpoints.connect()
     local, task = plan.local, load_task(plan.task, plan.local.seed)
     cast, peers = local.cast, []
     shards = deal(task.labels(), len(cast), local.alpha, local.seed)
     for place, key in keys.items():
         # The built-in tasks are public data, so each run has budgets of its own.
-        budget = Budget(budgets / f"peer-{place + 1}.sqlite", local.ceiling or math.inf)
+        budget = Budget(home.path / "budgets" / f"peer-{place + 1}.sqlite", local.ceiling or math.inf)
         peer = Peer(federation, key, task.train(shards[place]), budget, BEHAVIOURS.get(cast[place], honest))
         if cast[place] != "silent":
             peers.append(peer)

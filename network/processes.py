@@ -6,8 +6,9 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
@@ -16,8 +17,9 @@ from pathlib import Path
 
 from ..common.errors import FedledgerError
 
-MAX_DEATHS = 3  # Of one process, with no round finished in between.
+MAX_DEATHS = 5  # Of one process, with no round finished in between.
 
+_DYING_S = 0.5  # A killed server refuses connections a moment before it is seen to be gone.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",
@@ -33,13 +35,18 @@ _ENVIRONMENT = {
 def preload(module: str) -> None:
     """Start the server, which imports `module` while the caller goes on. It and its children ignore Ctrl-C."""
     _CONTEXT.set_forkserver_preload([module])
+    _ensure_server()
+
+
+def _ensure_server() -> None:
     saved, handler = os.environ.copy(), signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         os.environ.update(_ENVIRONMENT)
         forkserver.ensure_running()
     finally:
         signal.signal(signal.SIGINT, handler)
-        os.environ.clear()
+        for name in _ENVIRONMENT.keys() - saved.keys():
+            os.environ.pop(name, None)
         os.environ.update(saved)
 
 
@@ -63,8 +70,12 @@ class _Job:
     work: Callable[[], None]
     log: Path
     process: BaseProcess
-    errors: Connection
-    deaths: int = 0
+    outcome: Connection
+    """Brings None or an error when the work ends, and closes when the process does.
+
+    An exit code would come through the server, which may have died while its children live.
+    """
+    deaths: int
 
 
 class Processes:
@@ -74,25 +85,37 @@ class Processes:
         self._jobs: dict[str, _Job] = {}
 
     def start(self, name: str, work: Callable[[], None], log: Path, deaths: int = 0) -> None:
-        errors, theirs = _CONTEXT.Pipe(duplex=False)
-        process = _CONTEXT.Process(target=_live, args=(work, log, theirs), name=name, daemon=True)
-        process.start()
-        theirs.close()
-        self._jobs[name] = _Job(work, log, process, errors, deaths)
+        for _ in range(MAX_DEATHS):
+            _ensure_server()
+            outcome, theirs = _CONTEXT.Pipe(duplex=False)
+            process = _CONTEXT.Process(target=_live, args=(work, log, theirs), name=name, daemon=True)
+            with theirs, suppress(ConnectionError, EOFError):  # The server or the child was killed meanwhile.
+                process.start()
+                self._jobs[name] = _Job(work, log, process, outcome, deaths)
+                return
+            outcome.close()
+            time.sleep(_DYING_S)
+        raise FedledgerError(f"{name} cannot be started, because the process that it forks from keeps dying.")
 
     def check(self) -> Iterator[str]:
         """Raise what a job raised. Start again each that was killed, and yield its name."""
         for name, job in list(self._jobs.items()):
-            if not job.process.exitcode:
+            if not job.outcome.poll():
                 continue
             try:
-                raise job.errors.recv()
+                error = job.outcome.recv()
             except EOFError:
-                job.errors.close()
-            if job.deaths + 1 == MAX_DEATHS:
-                raise FedledgerError(f"{name} keeps dying, with code {job.process.exitcode}. See {job.log}.")
-            self.start(name, job.work, job.log, job.deaths + 1)
-            yield name
+                self._end(name)
+                if job.deaths + 1 == MAX_DEATHS:
+                    raise FedledgerError(
+                        f"{name} keeps dying, with code {job.process.exitcode}. See {job.log}."
+                    ) from None
+                self.start(name, job.work, job.log, job.deaths + 1)
+                yield name
+            else:
+                self._end(name)
+                if error:
+                    raise error
 
     def forgive(self) -> None:
         for job in self._jobs.values():
@@ -101,24 +124,39 @@ class Processes:
     def close(self) -> None:
         """Whatever a job must keep is on disk before anyone relies on it, so killing it loses nothing."""
         for job in self._jobs.values():
-            job.process.kill()
-        for job in self._jobs.values():
-            job.process.join()
-            job.errors.close()
+            if job.process.pid and not job.outcome.poll():
+                with suppress(ProcessLookupError):
+                    os.kill(job.process.pid, signal.SIGKILL)
+        for name in list(self._jobs):
+            self._end(name)
+
+    def _end(self, name: str) -> None:
+        """Wait for a process that is on its way out."""
+        job = self._jobs.pop(name)
+        with job.outcome, suppress(EOFError):
+            while True:
+                job.outcome.recv_bytes()
+        job.process.join()
 
 
-def _live(work: Callable[[], None], log: Path, errors: Connection) -> None:
+def _live(work: Callable[[], None], log: Path, outcome: Connection) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s", force=True)
-    logging.info("started")
     try:
+        with log.open("ab") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        form = "%(asctime)s %(process)d %(levelname)s %(message)s"
+        logging.basicConfig(level=logging.INFO, format=form, force=True)
+        logging.info("started")
         work()
+        outcome.send(None)
     except (FedledgerError, OSError) as error:
-        errors.send(error)
-        raise
+        logging.exception("failed")
+        outcome.send(error)
+    except Exception:
+        logging.exception("crashed")
+        os._exit(1)
+    os._exit(0)  # No thread that the work left behind may keep the parent waiting.
 
 
 def _die_with_parent() -> None:

@@ -1,30 +1,71 @@
 """A whole federation on this machine."""
 
+import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from ..common.child import Stopped
+from ..common.errors import FedledgerError
 from ..plan import LocalPlan
 from . import programs
 from .home import Home
-from .processes import preload
+from .processes import MAX_DEATHS, preload
 
 if TYPE_CHECKING:
     from .outcome import Display, RunResult
 
+ROOM_BYTES = 2**20
+
 
 def run(home: Home, plan: LocalPlan, display: "Display", started: float) -> "RunResult":
-    """Start or resume the run in `home`, and stop all that was started. Times count from `started` (`perf_counter`)."""
+    """Start or resume the run in `home`, and stop all that was started. Times count from `started` (`perf_counter`).
+
+    Everything depends on the chain and IPFS. So if either fails, everything is stopped and resumed.
+    """
     resuming = home.exists
-    with home.claim(plan), ExitStack() as stack:
+    with home.claim(plan):
+        _check_room(home)
         display.say(f"{'resuming' if resuming else 'starting'} the run in {home.path}")
         # Start-up is mostly imports, so the children's, this process's and the two programs' go on side by side.
         preload(f"{__package__}.jobs")
         programs.anvil()
         programs.kubo()
-        from .services import services
+        from ..ledger.rpc import ChainDown
+        from ..storage.blobs import StorageDown
 
+        done: dict[int, float] = {}
+        failures = 0
+        while True:
+            before = len(done)
+            try:
+                return _attempt(home, plan, display, started, done)
+            except (FedledgerError, OSError) as error:
+                _check_room(home)
+                failures = 1 if len(done) > before else failures + 1
+                if not isinstance(error, Stopped | ChainDown | StorageDown) or failures == MAX_DEATHS:
+                    raise
+                display.say(f"starting everything again: {str(error).partition('. ')[0]}")
+
+
+def _attempt(home: Home, plan: LocalPlan, display: "Display", started: float, done: dict[int, float]) -> "RunResult":
+    from .services import services
+
+    with ExitStack() as stack:
         with ThreadPoolExecutor() as pool:
             starting = pool.submit(stack.enter_context, services(home))
             from .supervisor import supervise
-        return supervise(home, plan, starting.result(), display, started)
+        stack.callback((home.path / "live.json").unlink, missing_ok=True)  # Queries wait for the new addresses.
+        return supervise(home, plan, starting.result(), display, started, done)
+
+
+def _check_room(home: Home) -> None:
+    """Each part reports a full disk in its own way, and some only by dying. A trial write names the cause."""
+    try:
+        with tempfile.TemporaryFile(dir=home.path) as file:
+            file.write(os.urandom(ROOM_BYTES))
+    except OSError as error:
+        raise FedledgerError(
+            f"cannot write to {home.path}: {error.strerror}. Nothing is lost: make room, and the same command resumes."
+        ) from None

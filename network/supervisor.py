@@ -29,7 +29,10 @@ REMIND_S = 10
 GIVE_UP = 60  # Times the plan's patience, for a step that the replicas or the peers' processes must take.
 
 
-def supervise(home: Home, plan: LocalPlan, services: Services, display: Display, started: float) -> RunResult:
+def supervise(
+    home: Home, plan: LocalPlan, services: Services, display: Display, started: float, done: dict[int, float]
+) -> RunResult:
+    """`done` has the time at which each round ended, and outlasts a call that fails."""
     task = load_task(plan.task, plan.local.seed)
     contract, owner = found(home, plan, task, services)
     home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
@@ -38,8 +41,9 @@ def supervise(home: Home, plan: LocalPlan, services: Services, display: Display,
     federation, watch = endpoints.connect()
     with closing(watch), reserved_ports(plan.local.replicas) as ports, closing(Processes()) as processes:
         _start(processes, home, plan, endpoints, ports)
-        ends = _Supervisor(federation, watch, owner, processes, display, started).run()
+        _Supervisor(federation, watch, owner, processes, display, started, done).run()
 
+    ends = list(done.values())
     history, ledger, (x, y) = federation.history, Ledger(federation.contract, federation.blobs), task.test()
     outputs = federation.network.outputs(federation.weights(history.model(len(history.finalized))), x)
     result = RunResult(
@@ -63,11 +67,11 @@ def _start(processes: Processes, home: Home, plan: LocalPlan, endpoints: jobs.En
     for worker in range(workers):
         hosted = dict(list(enumerate(keys.peers))[worker::workers])
         name = f"peers-{worker + 1}"
-        processes.start(name, partial(jobs.host_peers, endpoints, plan, hosted, home.path / "budgets"), home.log(name))
+        processes.start(name, partial(jobs.host_peers, home, name, endpoints, plan, hosted), home.log(name))
     for number, (key, address) in enumerate(zip(keys.aggregators, addresses, strict=True), 1):
         name = f"aggregator-{number}"
         cluster = Cluster(address, [other for other in addresses if other != address], keys.raft, home.path / name)
-        processes.start(name, partial(jobs.aggregate, endpoints, key, keys.reader, cluster), home.log(name))
+        processes.start(name, partial(jobs.aggregate, home, name, endpoints, key, keys.reader, cluster), home.log(name))
 
 
 class _Supervisor:
@@ -79,25 +83,25 @@ class _Supervisor:
         processes: Processes,
         display: Display,
         started: float,
+        done: dict[int, float],
     ) -> None:
         self._federation, self._history, self._watch = federation, federation.history, watch
         self._send = partial(federation.contract.send, owner)
         self._processes, self._display, self._started = processes, display, started
-        self._shown = len(self._history.finalized)
-        self._ends: list[float] = []
+        self._shown = max(done, default=len(self._history.finalized))
+        self._done = done
         self._stage: tuple[int, bool] | None = None
         self._stage_since = self._remind_at = 0.0
 
-    def run(self) -> list[float]:
-        """Until the federation ends. Returns the time at which each round did."""
-        while self._history.ended is None:
+    def run(self) -> None:
+        """Until the federation ends."""
+        while self._history.ended is None or self._shown < len(self._history.finalized):
             with self._watch.racing():
                 self._check_processes()
                 self._steer()
             self._watch.wait(0.2)
             for finalized in self._history.finalized[self._shown :]:
                 self._show(finalized)
-        return self._ends
 
     def _check_processes(self) -> None:
         try:
@@ -149,10 +153,10 @@ class _Supervisor:
 
     def _show(self, finalized: Round) -> None:
         assert finalized.result is not None
-        self._ends.append(time.perf_counter() - self._started)
-        self._shown = finalized.number
-        self._processes.forgive()
+        elapsed_s = time.perf_counter() - self._started
         report = read(self._federation.blobs, finalized.result.report, Report)
-        self._display.round_done(report, self._history.terms.rounds, self._ends[-1])
+        self._shown, self._done[finalized.number] = finalized.number, elapsed_s
+        self._processes.forgive()
+        self._display.round_done(report, self._history.terms.rounds, elapsed_s)
         for peer, slash in finalized.penalties.items():
             self._display.say(f"{self._history.members[peer].name} was {'slashed' if slash else 'suspended'}")
