@@ -8,7 +8,8 @@ A spare steps in when a proposal has waited a moment, and is on duty from then o
 
 Votes travel in the Raft log, where the leader proposes. A leader can keep its seat and still stall or lie. So once
 a replica has refused a proposal or run out of patience, votes also travel as chain events, and the replicas take
-turns to propose.
+turns to propose. After a round that needed the chain they are wary, and give the leader only a moment more than they
+took themselves. A round that it finishes within that moment restores their patience.
 """
 
 from collections import Counter, deque
@@ -22,6 +23,7 @@ R = TypeVar("R", bound=Hashable)
 KEPT_VOTES = 8  # For each replica, so that a liar cannot fill another's memory.
 RESEND_S = 1.0
 SPARE_WAIT_S = 0.25
+WARY_WAIT_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,13 @@ class Finalize(Generic[R]):
 
 
 class Ballot(Generic[R]):
-    def __init__(self, me: str, replicas: Sequence[str], number: int, patience_s: float, on_duty: bool) -> None:
+    def __init__(
+        self, me: str, replicas: Sequence[str], number: int, patience_s: float, on_duty: bool, wary: bool = False
+    ) -> None:
         self._me = me
-        self._unprepared = on_duty
+        self._on_duty = self._unprepared = on_duty
+        self._wary = wary
+        self._hurry_at = inf
         self._wait_s = 0.0 if on_duty else SPARE_WAIT_S
         self._verify_at: float | None = None
         self._patience_s = patience_s
@@ -96,10 +102,13 @@ class Ballot(Generic[R]):
         if self._closed_at is None:
             return None
         turn = int((now - self._closed_at) / self._patience_s)
+        if self._wary and not self._unprepared:
+            self._hurry_at = min(self._hurry_at, now + WARY_WAIT_S)
+        hurried = now >= self._hurry_at
         return (
             self._finalize(now, leading)
-            or self._publish(now, term, impatient=turn > 0 or bool(self._refusals))
-            or self._propose(turn, leading)
+            or self._publish(now, term, impatient=turn > 0 or hurried or bool(self._refusals))
+            or self._propose(turn, opens=leading or (hurried and self._on_duty))
             or self._verify(now, leading)
             or self._prepare()
         )
@@ -137,10 +146,10 @@ class Ballot(Generic[R]):
                 return Publish(result, signature, "chain")
         return None
 
-    def _propose(self, turn: int, leading: bool) -> Propose | None:
+    def _propose(self, turn: int, opens: bool) -> Propose | None:
         if self._proposed_turn == turn or self._carried() is not None:
             return None
-        first = not self._votes[self._me] and (bool(self._refusals) or (leading and not self._results()))
+        first = not self._votes[self._me] and (bool(self._refusals) or (opens and not self._results()))
         if first or (turn > 0 and turn % self._replicas == self._place):
             self._proposed_turn = turn
             return Propose()

@@ -3,14 +3,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedledger.consensus.round import KEPT_VOTES, Ballot, Finalize, Prepare, Propose, Publish, Verify
+from fedledger.consensus.round import KEPT_VOTES, WARY_WAIT_S, Ballot, Finalize, Prepare, Propose, Publish, Verify
 
 NAMES = ["a", "b", "c"]
 PATIENCE_S = 5
 
 
-def closed(me, on_duty=True):
-    ballot = Ballot(me, NAMES, 3, PATIENCE_S, on_duty)
+def closed(me, on_duty=True, wary=False):
+    ballot = Ballot(me, NAMES, 3, PATIENCE_S, on_duty, wary)
     ballot.closed(0)
     return ballot
 
@@ -77,6 +77,50 @@ def test_a_flood_of_lies_neither_fills_memory_nor_starves_an_honest_proposal():
     assert len(follower._results()) == KEPT_VOTES + 1
 
 
+def test_a_wary_follower_gives_the_leader_only_a_moment_more_than_it_took_itself():
+    patient, wary, prepared = closed("b"), closed("b", wary=True), 2
+    for follower in patient, wary:
+        assert [follower.next(now, False, 1) for now in (0, prepared)] == [Prepare(), None]
+    now = prepared + WARY_WAIT_S
+    assert (patient.next(now, False, 1), wary.next(now, False, 1)) == (None, Propose())
+    wary.signed("right", b"b")
+    assert [wary.next(now, False, 1).through for _ in range(2)] == ["raft", "chain"]
+
+
+def test_a_wary_spare_leaves_the_proposal_to_those_on_duty():
+    spare = closed("c", on_duty=False, wary=True)
+    assert [spare.next(now, False, 1) for now in (0, 1)] == [None, None]
+
+
+def test_a_leader_that_works_again_costs_a_wary_follower_no_transaction():
+    follower = closed("b", wary=True)
+    assert [follower.next(0, False, 1) for _ in range(2)] == [Prepare(), None]
+    follower.heard("a", "right", b"a")
+    assert follower.next(WARY_WAIT_S, False, 1) == Verify("right")
+    follower.signed("right", b"b")
+    assert [follower.next(WARY_WAIT_S, False, 1) for _ in range(2)] == [Publish("right", b"b", "raft"), None]
+
+
+def test_signatures_on_two_results_never_add_up():
+    follower = closed("b")
+    follower.heard("a", "one", b"a1")
+    follower.heard("c", "another", b"c")
+    assert follower.next(0, True, 0) == Verify("one")
+    follower.heard("a", "another", b"a2")
+    assert follower.next(0, True, 0) == Finalize("another", {"a": b"a2", "c": b"c"})
+
+
+def test_a_replica_that_is_cut_off_finalizes_nothing_until_it_hears_another():
+    alone = closed("a")
+    for now in range(20 * PATIENCE_S):
+        action = alone.next(now, True, 1)
+        assert not isinstance(action, Finalize)
+        if action == Propose():
+            alone.signed("right", b"a")
+    alone.heard("b", "right", b"b")
+    assert alone.next(now, True, 1) == Finalize("right", {"a": b"a", "b": b"b"})
+
+
 @settings(max_examples=300)
 @given(
     st.sampled_from([3, 5]), st.sampled_from(["dead", "liar", "none"]), st.booleans(), st.randoms(use_true_random=True)
@@ -84,7 +128,9 @@ def test_a_flood_of_lies_neither_fills_memory_nor_starves_an_honest_proposal():
 def test_a_right_result_is_finalized_whatever_a_minority_and_raft_do(count, fault, raft_works, random):
     names = list("abcde"[:count])
     faulty = random.sample(names, 0 if fault == "none" else count // 2)
-    ballots = {n: Ballot(n, names, 7, PATIENCE_S, random.random() < 0.5) for n in names if n not in faulty}
+    ballots = {
+        n: Ballot(n, names, 7, PATIENCE_S, *random.choices([True, False], k=2)) for n in names if n not in faulty
+    }
     closes = {name: random.random() * 3 for name in ballots}
     leader, term, in_flight = random.choice(names), 1, []
     for tick in range(10 * PATIENCE_S * (count + 2)):
