@@ -24,7 +24,7 @@ MAX_MARKUP = 4
 MINED_S = 600
 BLOCK_S = 60
 """The longest that one confirmation is expected to take."""
-RECEIPT_LAG_S = 2
+RECEIPT_LAG_S = 5
 LOCAL_TRIES = 20
 
 _TAKEN_OR_CHEAP = re.compile(r"underpriced|already|known|replace|nonce too low|too low to|base ?fee|fee too low", re.I)

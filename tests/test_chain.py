@@ -1,7 +1,9 @@
 """The local chain: its journal, its gateway, and signatures as the contract sees them."""
 
+import errno
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
@@ -12,11 +14,14 @@ from hypothesis import strategies as st
 
 from fedledger.common import cid
 from fedledger.common.files import Unreadable
+from fedledger.ledger.endpoint import METHODS
 from fedledger.ledger.results import Result, _message
-from fedledger.ledger.rpc import Refused, Rpc
-from fedledger.ledger.wallet import address_of, new_key
+from fedledger.ledger.rpc import ChainDown, Refused, Rpc
+from fedledger.ledger.wallet import NoFunds, Wallet, address_of, balance_wei, new_key
+from fedledger.ledger.watch import Watch
 from fedledger.network.home import Home
 from fedledger.network.services import services
+from support.chains import proxy
 from support.world import World
 
 addresses = st.binary(min_size=20, max_size=20).map(lambda raw: "0x" + raw.hex())
@@ -82,10 +87,13 @@ def test_history_is_whole_after_a_stop_a_kill_and_a_torn_journal(tmp_path):
             wallet._rpc = w.contract.rpc
         assert (w.ledger().peers(), w.ledger().rounds()) == seen
         w.finish_round()
+        watch.wait(0)
+        assert vars(watch.history) == vars(w.history)
         return w.ledger().peers(), w.ledger().rounds()
 
     with services(home) as stack:
         w = World(stack, tmp_path)
+        watch = Watch(w.contract)  # To which no restart may look like a reorganisation.
         w.finish_round()
         seen = w.ledger().peers(), w.ledger().rounds()
     with killed_at_the_end(home) as stack:
@@ -105,3 +113,77 @@ def test_a_journal_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "chain/journal.jsonl").write_text('{"format": 2}\n')
     with pytest.raises(Unreadable, match="has format 2"), services(Home(tmp_path), ipfs=False):
         pass
+
+
+@pytest.fixture
+def granted(tmp_path):
+    """A new chain, and the key of its first caller."""
+    with services(Home(tmp_path), ipfs=False) as stack:
+        rpc, key = Rpc(stack.rpc), new_key()
+        assert rpc.call("fedledger_grant", address_of(key)) is True
+        yield stack.chain, rpc, key
+
+
+def test_only_a_new_chains_first_caller_is_granted_funds(tmp_path):
+    first, second = address_of(new_key()), address_of(new_key())
+    for callers in [first, second], [second, first]:
+        with services(Home(tmp_path), ipfs=False) as stack:
+            rpc = Rpc(stack.rpc)
+            with pytest.raises(Refused):
+                rpc.call("fedledger_grant", "nobody")
+            for caller in callers:
+                rpc.call("fedledger_grant", caller)
+            assert (balance_wei(rpc, first), balance_wei(rpc, second)) == (10**30, 0)
+    assert "fedledger_grant" not in METHODS
+
+
+def test_a_transaction_takes_one_round_trip(granted):
+    _, rpc, key = granted
+    asked = []
+    with proxy(rpc, lambda request, forward: asked.append(request["method"]) or forward(request)) as counted:
+        wallet = Wallet(counted, key)
+        for _ in range(2):
+            asked.clear()
+            wallet.send(wallet.address, "0x", gas=21_000)
+    assert asked == ["eth_sendRawTransactionSync"]
+
+
+def test_two_wallets_with_one_key_lose_and_repeat_nothing(granted):
+    _, rpc, key = granted
+    payee = address_of(new_key())
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(lambda wallet: [wallet.transfer(payee, 1) for _ in range(8)], [Wallet(rpc, key), Wallet(rpc, key)])
+        )
+    assert balance_wei(rpc, payee) == 16
+
+
+def test_a_transaction_without_funds_says_so_and_leaves_nothing_in_the_journal(granted, tmp_path):
+    _, rpc, key = granted
+    before = (tmp_path / "chain/journal.jsonl").read_bytes()
+    with pytest.raises(NoFunds, match="it has 0 ether"):
+        Wallet(rpc, new_key()).send(address_of(key), "0x", gas=21_000)
+    assert (tmp_path / "chain/journal.jsonl").read_bytes() == before
+
+
+def test_a_full_disk_is_named_and_the_chain_goes_on_once_there_is_room(granted, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    _, rpc, key = granted
+    wallet, payee = Wallet(rpc, key), address_of(new_key())
+    with monkeypatch.context() as patch, pytest.raises(ChainDown, match=r"journal.*No space left"):
+        patch.setattr(os, "fsync", full)
+        wallet.transfer(payee, 1)
+    wallet.transfer(payee, 2)
+    assert balance_wei(rpc, payee) == 2
+
+
+def test_a_dead_anvil_is_no_refusal(granted):
+    chain, rpc, key = granted
+    wallet = Wallet(rpc, key)
+    wallet.transfer(wallet.address, 1)
+    chain._child.process.kill()
+    chain._child.process.wait()
+    with pytest.raises(ChainDown, match=r"503.*no EVM node answers"):
+        wallet.send(wallet.address, "0x", gas=21_000)
