@@ -22,6 +22,7 @@ from .listener import Listener
 
 MAX_RPC_BYTES = 2**20
 MAX_DESK_BYTES = 2**16
+MAX_BRACKETS = 2000
 REQUEST_S = 150  # To send a body, be served and read the answer.
 IDLE_S = 60
 _BYTES_A_TOKEN = 2**16
@@ -159,7 +160,11 @@ class _Door:
 async def _body(request: web.BaseRequest, max_bytes: int) -> bytes:
     if (size := request.content_length or 0) > max_bytes:
         raise web.HTTPRequestEntityTooLarge(max_bytes, size, text=f"This request may have up to {max_bytes:,} bytes.")
-    return await request.content.read()
+    body = await request.content.read()
+    # web3's imports raise the recursion limit so far that deep JSON would overflow the stack and end the process.
+    if body.count(b"[") + body.count(b"{") > MAX_BRACKETS:
+        raise web.HTTPBadRequest(text=f"A request may hold up to {MAX_BRACKETS:,} lists and objects.")
+    return body
 
 
 def _json(body: bytes) -> web.Response:
