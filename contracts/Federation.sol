@@ -4,6 +4,8 @@ pragma solidity 0.8.39;
 /// @title One federation's ledger
 /// @notice Records what each peer submitted, books the scores that a quorum of aggregators signed, and pays for them.
 /// @dev The balance is always pool + stakes + unclaimed pay. Events alone rebuild the whole history.
+/// Slither takes every field of `state` for a time, since one is the deadline. Where its `incorrect-equality` is
+/// disabled, the comparison is of phases or round numbers, which are exact.
 contract Federation {
     enum Phase {
         Setup,
@@ -256,6 +258,7 @@ contract Federation {
         replacing = true;
         queued = Replacement(leaving, joining, reader);
         emit ReplacementQueued(leaving, joining, reader);
+        // slither-disable-next-line incorrect-equality
         if (state.phase == Phase.Setup) _replace();
     }
 
@@ -273,7 +276,9 @@ contract Federation {
 
         // In an open round, the peers that are due next are the active ones that have submitted.
         uint32 mayStillSubmit = block.timestamp < s.deadline ? s.active - s.dueNext : 0;
+        // slither-disable-next-line incorrect-equality
         bool stuck = s.phase == Phase.Open && s.submitted + mayStillSubmit < MIN_PEERS;
+        // slither-disable-next-line incorrect-equality
         if (s.phase == Phase.Setup || stuck || abandoned) {
             _end(msg.sender == OWNER ? string(reason) : "abandoned");
         } else {
@@ -295,12 +300,14 @@ contract Federation {
             ++s.active;
         } else {
             require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
+            // slither-disable-next-line incorrect-equality
             require(member.dueRound < s.round + (s.phase == Phase.Open ? 0 : 1), AlreadyExpected(msg.sender));
         }
         require(msg.value == STAKE_WEI - member.stakeWei, WrongStake(msg.value, STAKE_WEI - member.stakeWei));
 
         member.stakeWei = STAKE_WEI;
         delete unlockAt[msg.sender];
+        // slither-disable-next-line incorrect-equality
         if (s.phase == Phase.Open && member.submittedRound != s.round) {
             member.dueRound = s.round;
             ++s.awaited;
@@ -308,6 +315,7 @@ contract Federation {
             member.dueRound = s.round + 1;
             ++s.dueNext;
         }
+        // slither-disable-next-line incorrect-equality
         if (s.phase == Phase.Setup) s.deadline = uint40(block.timestamp);
         state = s;
         emit Joined(msg.sender, member.dueRound, msg.value);
@@ -533,6 +541,8 @@ contract Federation {
     }
 
     function _send(address to, uint256 amountWei) private {
+        // Money goes only to a caller, as its own claim that is already booked as paid, or to address 0 to be burned.
+        // slither-disable-next-line arbitrary-send-eth
         (bool sent, ) = to.call{value: amountWei}("");
         require(sent, TransferFailed(to));
     }
@@ -547,6 +557,7 @@ contract Federation {
     function _isStakeFree(address peer) private view returns (bool) {
         State storage s = state;
         if (s.phase == Phase.Ended) return true;
+        // slither-disable-next-line incorrect-equality
         bool unsettled = s.phase != Phase.Setup && members[peer].submittedRound == s.round;
         return !unsettled && unlockAt[peer] > 0 && block.timestamp >= unlockAt[peer];
     }
