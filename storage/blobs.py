@@ -108,7 +108,7 @@ class Blobs:
         if not self._remote and _damaged(block, name):
             with suppress(Missing, Refused):
                 block = self._heal(cid, deadline) or block
-        if files := self._unpinned.pop(cid, None):
+        if cid in self._unpinned and not _damaged(block, name) and (files := self._unpinned.pop(cid, None)):
             try:
                 self.pin(*files, timeout_s=deadline - time.monotonic())
             except (Missing, Refused):

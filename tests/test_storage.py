@@ -1,51 +1,23 @@
-import base64
 import json
-import os
-import random
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedledger.common.child import tethered
-from fedledger.common.cid import CHUNK_BYTES, LEAF, NODE, cid_of, from_bytes, name_of, to_bytes
+from fedledger.common.cid import CHUNK_BYTES, LEAF, NODE, cid_of, from_bytes, to_bytes
 from fedledger.common.errors import BadInput, FedledgerError
 from fedledger.network.programs import kubo
 from fedledger.storage.blobs import Blobs, Corrupt, Missing, StorageDown, TooLarge
 from fedledger.storage.local import local_kubo
+from support.kubo import noise, running
 
 PLENTY = 2**30
-
-
-class Node:
-    def __init__(self, folder, url):
-        self.repository, self.url, self.blobs = folder / "ipfs", url, Blobs(url)
-
-    def ipfs(self, *arguments, data=b""):
-        environment = os.environ | {"IPFS_PATH": str(self.repository)}
-        return subprocess.check_output([kubo(), *arguments], input=data, env=environment).decode().strip()
-
-    def path_of(self, block):
-        key = base64.b32encode(name_of(block, LEAF)[2:]).decode().rstrip("=")
-        return self.repository / "blocks" / key[-3:-1] / f"{key}.data"
-
-    @property
-    def process(self):
-        daemons = (child for child in psutil.Process().children() if "daemon" in child.cmdline())
-        return next(child for child in daemons if child.environ()["IPFS_PATH"] == str(self.repository))
-
-
-@contextmanager
-def running(folder):
-    with local_kubo(kubo(), folder / "ipfs", folder / "log") as url, closing((node := Node(folder, url)).blobs):
-        yield node
 
 
 @pytest.fixture(scope="module")
@@ -77,10 +49,6 @@ def faulty(head, pieces=(), pause_s=0.0):
         finally:
             done.set()
             server.shutdown()
-
-
-def noise(size):
-    return random.Random(size).randbytes(size)
 
 
 @pytest.mark.parametrize("size", [0, 1, 400_000, CHUNK_BYTES, CHUNK_BYTES + 1, 3 * CHUNK_BYTES])
@@ -148,6 +116,7 @@ def test_a_damaged_block_is_corrupt_and_a_lost_one_is_missing(node, size):
         block.write_bytes(damaged)
         with pytest.raises(Corrupt):
             node.blobs.get(cid, PLENTY)
+        assert block.read_bytes() == damaged
     block.unlink()
     with pytest.raises(Missing):
         node.blobs.get(cid, PLENTY)
