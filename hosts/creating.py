@@ -18,7 +18,7 @@ from ..plan import Plan
 from ..storage import sealing
 from ..storage.local import new_swarm_key, node_id
 from .member import Identity, Member, Source, Unknown, ask
-from .messages import Claim, Invite, Place, Role, digest
+from .messages import Claim, Invite, Place, Role, Welcome, digest
 from .registry import Registry, Settings, Vault
 from .tls import make_certificate
 
@@ -88,8 +88,10 @@ def source_of(file: Path | None, shard: str | None, dataset: str | None, ceiling
 def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, int] | None, wait_s: float) -> Joined:
     """Make keys and claim an invite. A peer whose budget cannot bear the plan raises `BudgetSpent` before that."""
     path = path.expanduser().absolute()
+    welcome = None
     if (path / "member.json").exists():
         old = Member(path)
+        welcome = old.load("welcome.json", Welcome)
         if (old.identity.name, old.access.certificate.read_text()) != (invite.name, invite.certificate):
             raise BadInput(
                 f"{path} belongs to {old.identity.name} in another federation or role. Choose another --home."
@@ -100,7 +102,7 @@ def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, in
     if source:
         from .peer_node import quote  # It needs torch.
 
-        privacy = quote(path, invite.plan, source)
+        privacy = quote(path, invite.plan, source, welcome.contract if welcome else None)
     spot = None
     if place:
         try:

@@ -44,12 +44,11 @@ def run(member: Member) -> None:
         persist(session)
 
 
-def quote(home: Path, plan: Plan, source: Source) -> dict[str, Any]:
+def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[str, Any]:
     """What a plan would cost a peer's data set. Raises `BudgetSpent` if that passes its ceiling."""
     records, budget = len(_records(plan, source).y), _budget(home, source)
     cost = cost_of(plan, records)
-    budget.check("", cost)
-    spent, after, ceiling = budget.spent(cost.delta), budget.after(cost), budget.ceiling
+    spent, after, ceiling = budget.spent(cost.delta), budget.check(contract or "", cost), budget.ceiling
     figures = {"spent": spent, "asked": cost.epsilon, "after": after, "ceiling": ceiling, "left": ceiling - after}
     return {"records": records} | {name: value if value < math.inf else None for name, value in figures.items()}
 

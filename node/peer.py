@@ -41,7 +41,7 @@ class Peer:
         self._federation, self._contract, self._history = federation, federation.contract, federation.history
         self._wallet = Wallet(self._contract.rpc, key)
         self._records, self._budget, self._behaviour = records, budget, behaviour
-        self._name = f"{self._contract.domain.chain}:{self._contract.address}"
+        self._name = self._contract.address
         whole = cost_of(federation.plan, len(records.y))
         budget.check(self._name, whole)
         self._cost = replace(whole, steps=federation.plan.training.steps)

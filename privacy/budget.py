@@ -69,17 +69,16 @@ class Budget:
             booked = _booked(db, federation)
         return _epsilon(booked, delta)
 
-    def after(self, cost: Cost) -> float:
-        """Epsilon for all that is booked together with `cost`."""
-        with self._transaction() as db:
-            booked = _booked(db)
-        return _epsilon(booked + Counter({cost.mechanism: cost.steps}), cost.delta)
+    def check(self, federation: str, cost: Cost) -> float:
+        """Raise unless the federation's whole `cost` fits, and return the epsilon that it would bring the total to.
 
-    def check(self, federation: str, cost: Cost) -> None:
-        """Raise unless the federation's whole `cost` fits. What it has booked already is part of that cost."""
+        What the federation has booked already is part of that cost.
+        """
         with self._transaction() as db:
             booked, own = _booked(db), _booked(db, federation)
-        self._afford(booked, Counter({cost.mechanism: cost.steps}) - own, cost.delta)
+        more = Counter({cost.mechanism: cost.steps}) - own
+        self._afford(booked, more, cost.delta)
+        return _epsilon(booked + more, cost.delta)
 
     def release(self, federation: str, key: str, cost: Cost, produce: Callable[[], bytes]) -> bytes:
         """Book `cost`, then call `produce`, then store its bytes. One charge never lets two results out.
