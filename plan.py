@@ -57,6 +57,8 @@ class Pay(Section):
     reward_per_halving: Ether = Field(default=Decimal(10), le=10**9)
     pool: Ether | None = None
     stake: Ether = Decimal(1)
+    leave_delay_s: int = Field(default=86_400, ge=0, le=365 * 86_400)
+    timeout_s: int = Field(default=30 * 86_400, ge=1, le=365 * 86_400)
 
     @property
     def pool_wei(self) -> int:
