@@ -9,6 +9,7 @@ import pytest
 from fedledger.common import cid
 from fedledger.common.access import Access
 from fedledger.common.errors import FedledgerError
+from fedledger.hosts.member import Member, Rewritten
 from fedledger.ledger import wallet as wallets
 from fedledger.ledger import watch as watches
 from fedledger.ledger.contract import Contract
@@ -19,6 +20,7 @@ from fedledger.node.owner import terms_of
 from fedledger.plan import WEI
 from fedledger.planfile import load_plan
 from support.chains import anvil, ganache, proxy, refusal
+from support.deployment import Deployment
 
 POOL_WEI = 1000
 
@@ -67,8 +69,8 @@ def contract(rpc, owner):
     return deploy(rpc, owner)
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
+def until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -336,3 +338,53 @@ def test_ganache_takes_transactions_and_names_the_contracts_errors(tmp_path, bac
                 contract.send(stranger, "start", gas=gas)
         with pytest.raises(NoFunds):
             Wallet(rpc, new_key()).transfer(nobody(), 1)
+
+
+# Whole federations
+
+
+def federation(folder, rpc, rounds, confirmations):
+    options = ("--rpc", rpc.url, "--confirmations", confirmations, "--start-with", 2)
+    return Deployment(folder, *options, "--set", f"training.rounds={rounds}")
+
+
+def finish(deployment, rounds):
+    assert deployment.wait(lambda status: status["phase"] == "ended")["finalized"] == rounds
+    assert [deployment.nodes[name].wait(60) for name in ("peer-1", "peer-2")] == [0, 0]
+    audit = deployment("owner", "audit")
+    assert (audit["ok"], audit["rounds"], audit["updates"]) == (True, rounds, 2 * rounds)
+
+
+def test_a_federation_on_ganache(tmp_path):
+    with ganache(tmp_path) as rpc, federation(tmp_path, rpc, rounds=2, confirmations=0) as deployment:
+        rpc.call("evm_setAccountBalance", deployment.owner_address, hex(10**6 * WEI))
+        deployment.populate(2)
+        finish(deployment, rounds=2)
+
+
+def test_a_federation_outlasts_a_reorganisation_and_stops_at_a_rewritten_round(tmp_path):
+    with anvil(tmp_path, "--block-time", "0.2") as rpc, federation(tmp_path, rpc, 3, confirmations=2) as deployment:
+        rpc.call("anvil_setBalance", deployment.owner_address, hex(10**6 * WEI))
+        deployment.populate(1)
+        deployment.wait(lambda status: status["phase"] == "setup" and Member(tmp_path / "peer-1").welcome().contract)
+        peer = Member(tmp_path / "peer-1", rpc=rpc.url)
+        newest = Contract(rpc, peer.contract().address)
+
+        def updates_of_round_2():
+            return sum(len(each.submissions) for each in newest.history().rounds[1:])
+
+        # The test makes the blocks for a while, so that it cannot miss the moment.
+        rpc.call("evm_setIntervalMining", 0)
+        deployment.add("peer-2", "peer", "--shard", "2/4")
+        until(lambda: time.sleep(0.2) or mine(rpc) or updates_of_round_2(), timeout_s=180)
+        rpc.call("anvil_reorg", 2, [])
+        assert updates_of_round_2() == 0
+        second_round = newest.history().position[0]
+        rpc.call("anvil_setIntervalMining", 1)
+        finish(deployment, rounds=3)
+
+        rpc.call("anvil_reorg", rpc.number("eth_blockNumber") - second_round, [])
+        assert deployment.nodes["owner"].wait(60) == 1
+        assert "history was rewritten: this member saw round 3 finalized" in deployment.log("owner")
+        with pytest.raises(Rewritten, match="the chain now has only"):
+            peer.history(peer.contract())
