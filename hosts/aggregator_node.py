@@ -3,7 +3,7 @@
 import logging
 import socket
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from ..common.errors import FedledgerError
@@ -40,10 +40,12 @@ class AggregatorNode:
         assert secrets.swarm and secrets.owner
         swarm = Swarm(secrets.swarm, _resolve(self._place.host), self._place.port + 1)
         others = [place for address, place in secrets.replicas.items() if address != member.address]
-        with local_kubo(programs.kubo(), member.path / "ipfs", member.path / "kubo.log", swarm) as api:
-            blobs = Blobs(api)
-            with beating(partial(_connect, blobs, [secrets.owner, *others])):
-                self._take_part(blobs, secrets, others)
+        with ExitStack() as stack:
+            kubo = local_kubo(programs.kubo(), member.path / "ipfs", member.path / "kubo.log", swarm)
+            blobs = stack.enter_context(closing(Blobs(stack.enter_context(kubo))))
+            for place in secrets.owner, *others:  # Each in its own thread, since a silent one takes seconds.
+                stack.enter_context(beating(partial(blobs.connect, place.host, place.port + 1, place.node_id)))
+            self._take_part(blobs, secrets, others)
 
     def _take_part(self, blobs: Blobs, secrets: Secrets, others: list[Place]) -> None:
         member = self._member
@@ -77,8 +79,3 @@ def _resolve(host: str) -> str:
         return socket.gethostbyname(host)
     except OSError as error:
         raise NotYet(f"this aggregator's own host name, {host}, does not resolve: {error}.") from None
-
-
-def _connect(blobs: Blobs, places: list[Place]) -> None:
-    for place in places:
-        blobs.connect(place.host, place.port + 1, place.node_id)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from ..common.child import Stopped
 from ..common.errors import FedledgerError
 from ..ledger.history import History
 from ..ledger.rpc import ChainDown
@@ -27,7 +28,7 @@ def persist(session: Callable[[], None]) -> None:
     while True:
         try:
             return session()
-        except (ChainDown, StorageDown, Unavailable, NotYet) as error:
+        except (ChainDown, StorageDown, Stopped, Unavailable, NotYet) as error:
             if str(error) != cause or time.monotonic() > remind_at:
                 cause, remind_at = str(error), time.monotonic() + REMIND_S
                 log.log(logging.INFO if isinstance(error, NotYet) else logging.WARNING, "waiting: %s", error)
