@@ -45,7 +45,7 @@ def pixels(raw: np.ndarray, side: int, brightest: int) -> Tensor:
         raise BadInput(f"x has the shape {raw.shape}, and the task needs an image of {side} by {side} for each record.")
     if not (raw.min() >= 0 and 1 < raw.max() <= brightest):
         raise BadInput(f"x goes from {raw.min():g} to {raw.max():g}, and the task needs pixels from 0 to {brightest}.")
-    return torch.from_numpy(raw.astype(np.float32)).reshape(-1, 1, side, side)
+    return torch.from_numpy(raw.astype(np.float32, order="C")).reshape(-1, 1, side, side)
 
 
 def linear(features: int, classes: int) -> nn.Module:
