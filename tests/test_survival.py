@@ -57,13 +57,16 @@ def outlast_single_kills(run, home):
         read_until(run, f"starting everything again: {name} stopped with code -9")
         next_round(run)
 
-    until(lambda: len(living(home)) > 3 and roster(home)[1] and all(up for *_, up in roster(home)[0]))
+    until(lambda: all(up for *_, up in roster(home)[0]))
+    peers = next(card.pid for card in living(home) if card.role == "peer")
+    os.kill(peers, signal.SIGSTOP)  # Or the run could end before a new fork server is ready.
     before, leader = {card.name: card.pid for card in living(home)}, until(lambda: roster(home)[1])
     child(run, "forkserver").kill()
     os.kill(before[leader], signal.SIGKILL)
     assert read_until(run, r"(\S+) died")[1] == leader
     until(lambda: len(living(home)) == len(before))
     assert [card.name for card in living(home) if card.pid != before[card.name]] == [leader]
+    os.kill(peers, signal.SIGCONT)
 
 
 def test_a_run_loses_nothing_to_kills_a_full_disk_or_a_damaged_block(tmp_path):

@@ -1,0 +1,70 @@
+"""A `fedledger run` whose processes can be found and killed."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from fedledger.network.home import Home
+from fedledger.network.roster import living
+
+T = TypeVar("T")
+
+PROGRAM = Path(sys.executable).with_name("fedledger")
+STALL_S = 300
+
+
+class Run:
+    def __init__(self, folder: Path, rounds: int) -> None:
+        self.home, self.log = Home(folder / "run"), folder / "output.log"
+        self._command = [PROGRAM, "run", "--home", self.home.path, "--set", f"training.rounds={rounds}"]
+        self._finalized = 0
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self.process = psutil.Popen(self._command, stdout=log, stderr=subprocess.STDOUT)
+
+    def close(self) -> None:
+        if self.process.poll() is None:
+            self.process.terminate()
+        self.process.wait()
+
+    def shown(self) -> list[int]:
+        """The rounds that the command has called finished, over all its starts."""
+        return [int(number) for number in re.findall(r"^round +(\d+)/", self.log.read_text(), re.MULTILINE)]
+
+    def finalized(self) -> int:
+        """How many rounds the peers have left behind. The command may be too busy with a restart to say."""
+        for path in self.home.path.glob("logs/peers-*.log"):
+            numbers = re.findall(rb"INFO round (\d+): ", path.read_bytes()[-1000:])
+            self._finalized = max([self._finalized, *(int(number) - 1 for number in numbers)])
+        return self._finalized
+
+    def find(self, kind: str) -> list[psutil.Process]:
+        """The living processes of a kind: command, aggregator, peer, anvil, kubo or fork server."""
+        if kind == "command":
+            return [self.process]
+        pids, found = {card.pid for card in living(self.home) if card.role == kind}, []
+        word = {"anvil": "--hardfork", "kubo": "daemon", "fork server": "forkserver"}.get(kind)
+        for child in self.process.children(recursive=not word):
+            with suppress(psutil.NoSuchProcess):
+                if child.pid in pids or (word and word in " ".join(child.cmdline())):
+                    found.append(child)
+        return found
+
+    def until(self, what: str, condition: Callable[[], T | None]) -> T:
+        """The first true value of `condition`. Exits if the command ends or stalls first."""
+        deadline = time.monotonic() + STALL_S
+        while not (value := condition()):
+            if (self.process.poll() is not None and not condition()) or time.monotonic() > deadline:
+                last = "\n".join(self.log.read_text().splitlines()[-10:])
+                sys.exit(f"the run ended or stalled before {what}. The end of {self.log}:\n{last}")
+            time.sleep(0.01)
+        return value
