@@ -19,6 +19,8 @@ T = TypeVar("T")
 PROGRAM = Path(sys.executable).with_name("fedledger")
 STALL_S = 300
 
+_WORDS = {"anvil": "--hardfork", "kubo": "--migrate", "fork server": "forkserver"}  # In their command lines.
+
 
 class Run:
     def __init__(self, folder: Path, rounds: int) -> None:
@@ -47,17 +49,20 @@ class Run:
             self._finalized = max([self._finalized, *(int(number) - 1 for number in numbers)])
         return self._finalized
 
-    def find(self, kind: str) -> list[psutil.Process]:
-        """The living processes of a kind: command, aggregator, peer, anvil, kubo or fork server."""
-        if kind == "command":
-            return [self.process]
-        pids, found = {card.pid for card in living(self.home) if card.role == kind}, []
-        word = {"anvil": "--hardfork", "kubo": "daemon", "fork server": "forkserver"}.get(kind)
-        for child in self.process.children(recursive=not word):
+    def processes(self) -> list[tuple[str, psutil.Process]]:
+        """Each living process and its kind. Those whose fork server died are no longer the command's descendants."""
+        found: list[tuple[str, psutil.Process]] = [("command", self.process)]
+        for card in living(self.home):
             with suppress(psutil.NoSuchProcess):
-                if child.pid in pids or (word and word in " ".join(child.cmdline())):
-                    found.append(child)
+                found.append((card.role, psutil.Process(card.pid)))
+        for child in self.process.children():
+            with suppress(psutil.NoSuchProcess):
+                line = " ".join(child.cmdline())
+                found.append((next((kind for kind, word in _WORDS.items() if word in line), "other"), child))
         return found
+
+    def find(self, kind: str) -> list[psutil.Process]:
+        return [process for each, process in self.processes() if each == kind]
 
     def until(self, what: str, condition: Callable[[], T | None]) -> T:
         """The first true value of `condition`. Exits if the command ends or stalls first."""

@@ -72,7 +72,7 @@ def sample(run: Run, samples: list[tuple[int, int]], stop: threading.Event) -> N
     """Every second, the summed PSS of the run's processes and the size of the largest Raft journal."""
     while not stop.wait(1):
         with suppress(psutil.NoSuchProcess, FileNotFoundError):
-            processes = [run.process, *run.process.children(recursive=True)]
+            processes = [process for _, process in run.processes()]
             journals = [path.stat().st_size for path in run.home.path.glob("aggregator-*/journal")]
             samples.append((sum(each.memory_full_info().pss for each in processes), max(journals, default=0)))
 
