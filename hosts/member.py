@@ -78,6 +78,7 @@ class Member:
             )
         self.identity, self.address = identity, address_of(identity.key)
         self.access = Access(self.path / "certificate.pem", identity.token)
+        self._seen: Seen | None = None
 
     def load(self, name: str, kind: type[D]) -> D | None:
         return kind.decode(path.read_bytes()) if (path := self.path / name).is_file() else None
@@ -127,6 +128,8 @@ class Member:
 
     def history(self, contract: Contract) -> History:
         """The contract's history, which must still hold what this member has seen."""
+        # A node and commands share the folder. What another saves after this point may be newer than the history.
+        self._seen = self.load("seen.json", Seen)
         try:
             history = contract.history()
         except BadInput:
@@ -135,7 +138,8 @@ class Member:
         return history
 
     def remember(self, history: History) -> None:
-        seen, finalized = self.load("seen.json", Seen), history.finalized
+        """Check and note a history that was read no earlier than the last call of `history`."""
+        seen, finalized = self._seen, history.finalized
         reports = {each.number: each.result.report for each in finalized if each.result}
         if seen and reports.get(seen.round) != seen.report:
             now = f"another report, {reports[seen.round]}" if seen.round in reports else f"only {len(finalized)} rounds"
@@ -144,7 +148,9 @@ class Member:
                 f"{seen.report}, and the chain now has {now}. Ask whoever runs the chain to restore it."
             )
         if len(finalized) > (seen.round if seen else 0):
-            self.save("seen.json", Seen(round=len(finalized), report=reports[len(finalized)]))
+            self._seen = Seen(round=len(finalized), report=reports[len(finalized)])
+            if (saved := self.load("seen.json", Seen)) is None or saved.round < len(finalized):
+                self.save("seen.json", self._seen)
 
 
 def ask(gateway: str, access: Access, action: str, question: Document | None) -> bytes:
