@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from ..learning.tasks import load_task
 from ..learning.weights import Network
-from ..ledger.contract import Contract
+from ..ledger.contract import DEPLOYMENT_GAS, Contract
 from ..ledger.endpoint import serve
 from ..ledger.history import History
 from ..ledger.local import local_chain
@@ -15,14 +15,14 @@ from ..ledger.rpc import Refused, Rpc
 from ..ledger.wallet import Wallet, balance_wei
 from ..ledger.watch import Watch
 from ..network import programs
-from ..node.owner import create
+from ..node.owner import create, fill_pool
 from ..plan import WEI
 from ..storage.blobs import Blobs
 from ..storage.local import Swarm, local_kubo
 from ..storage.sealing import recipient_of
 from .desk import Desk
 from .gateway import gateway
-from .member import Member
+from .member import Member, Rewritten
 from .messages import Place
 from .registry import Deployed, Invitation, Registry
 from .vigil import Vigil, persist
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 TICK_S = 0.25
 GAS_A_ROUND = {"peer": 100_000, "aggregator": 1_000_000, "auditor": 0}
-DEPLOYMENT_GAS = 6_000_000
+FAREWELL_S = 15
 
 
 class OwnerNode:
@@ -60,7 +60,7 @@ class OwnerNode:
                 self._look_around()
                 time.sleep(TICK_S)
             contract = Contract(self._rpc, address, self._settings.confirmations)
-            self._owner.history(contract)
+            self._check_history(contract)
             watch = stack.enter_context(closing(Watch(contract)))
             self._history, vigil = watch.history, Vigil(self._owner, watch.history)
             while True:
@@ -69,6 +69,14 @@ class OwnerNode:
                 self._look_around()
                 watch.wait(TICK_S)
                 vigil.tick()
+
+    def _check_history(self, contract: Contract) -> None:
+        try:
+            self._owner.history(contract)
+        except Rewritten as error:
+            log.error("%s The gateway stays for %d s, so that members see it too.", error, FAREWELL_S)
+            time.sleep(FAREWELL_S)
+            raise
 
     def _start(self, stack: ExitStack) -> None:
         """The chain and IPFS, unless they are elsewhere, and the gateway before them."""
@@ -115,7 +123,7 @@ class OwnerNode:
 
     def _admit(self, contract: Contract, history: History) -> None:
         """Fund and then admit or name one member who has joined, or else start if enough peers have staked."""
-        if history.ended is not None:
+        if history.ended is not None or fill_pool(contract, history, self._plan, self._wallet):
             return
         if self._owner.address not in history.names:
             return contract.send(self._wallet, "setName", self._owner.address, self._owner.identity.name)

@@ -45,13 +45,10 @@ class Contract:
         aggregators: Sequence[str],
         charter: str,
         model: str,
-        pool_wei: int,
         confirmations: int = 0,
     ) -> Self:
         code = abi.deployment(terms, aggregators, cid.to_bytes(charter), cid.to_bytes(model))
-        return cls(
-            rpc, owner.send(None, code, pool_wei, DEPLOYMENT_GAS, confirmations)["contractAddress"], confirmations
-        )
+        return cls(rpc, owner.send(None, code, 0, DEPLOYMENT_GAS, confirmations)["contractAddress"], confirmations)
 
     # Reading
 

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from eth_utils.address import is_hex_address
+from pydantic_core import from_json
 
 from ..common.errors import FedledgerError
 from .local import LocalChain
@@ -40,7 +41,7 @@ def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
             case {"method": "web3_clientVersion"}:
                 return reply | {"result": LOCAL_CLIENT}
             case {"method": str(method)} if method in READS and isinstance(params := request.get("params", []), list):
-                return reply | {"result": chain.anvil.call(method, *params)}
+                return reply | {"result": chain.read(method, *params)}
             case _:
                 raise Refused("this chain does not serve that method")
     except Refused as error:
@@ -60,8 +61,8 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
             try:
                 if not 0 <= (length := int(self.headers.get("Content-Length", ""))) <= MAX_BYTES:
                     return self.send_error(413)
-                asked = json.loads(self.rfile.read(length))
-            except (ValueError, RecursionError):
+                asked = from_json(self.rfile.read(length))  # It bounds nesting, which json does not.
+            except ValueError:
                 return self.send_error(400)
             try:
                 reply = [_answer(chain, each) for each in asked] if isinstance(asked, list) else _answer(chain, asked)

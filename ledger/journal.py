@@ -1,11 +1,12 @@
 """The local chain's write-ahead journal. It is the chain's lasting form: replaying it rebuilds every block."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import Literal
 
 from ..common.errors import FedledgerError
-from ..common.files import Document, write
+from ..common.files import Document, Unreadable, write
 
 
 class Entry(Document):
@@ -15,6 +16,12 @@ class Entry(Document):
     time: int
     method: Literal["eth_sendRawTransaction", "anvil_setBalance"]
     calls: list[list[str]]
+    checksum: int = 0
+
+    def summed(self) -> "Entry":
+        """A changed digit would otherwise be refused in silence at replay, and all that followed with it."""
+        words = (str(self.time), self.method, *(word for call in self.calls for word in call))
+        return self.model_copy(update={"checksum": zlib.crc32(" ".join(words).encode())})
 
 
 class Journal:
@@ -30,11 +37,14 @@ class Journal:
         return self._size
 
     def entries(self, offset: int) -> list[Entry]:
-        return [Entry.decode(line) for line in self._path.read_bytes()[offset : self._size].splitlines()]
+        entries = [Entry.decode(line) for line in self._path.read_bytes()[offset : self._size].splitlines()]
+        if any(entry != entry.summed() for entry in entries):
+            raise Unreadable(f"{self._path} is damaged: a line does not match its checksum. Restore it from a backup.")
+        return entries
 
     def append(self, entry: Entry) -> None:
         """On return the entry is on disk."""
-        line = entry.encode() + b"\n"
+        line = entry.summed().encode() + b"\n"
         try:
             with self._path.open("r+b") as file:
                 file.seek(self._size)

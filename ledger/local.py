@@ -8,6 +8,7 @@ import gzip
 import re
 import threading
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,10 +36,12 @@ class LocalChain:
         self.websocket_url = f"ws://127.0.0.1:{port}"
         self._journal = journal
         self._lock = threading.RLock()
+        self._closed = False
         self._time = int(self.anvil.call("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
         for entry in journal.entries(replay_from):
             with suppress(Refused):  # As it was the first time.
                 self._mine(entry)
+        self.anvil.call("evm_setTime", max(self._time, int(time.time())))  # Gas estimates go by this clock.
 
     def fund(self, addresses: Sequence[str], amount_wei: int) -> None:
         self._record("anvil_setBalance", [[address, hex(amount_wei)] for address in addresses])
@@ -54,21 +57,31 @@ class LocalChain:
         """Raise, with its last words, if Anvil has ended."""
         self._child.check()
 
+    def read(self, method: str, *params: Any) -> Any:
+        """Anvil keeps no earlier state, so it refuses a read of the latest that a new block overtakes."""
+        with suppress(Refused):
+            return self.anvil.call(method, *params)
+        with self._lock:
+            return self.anvil.call(method, *params)
+
     def send(self, raw: str) -> str:
         """Mine a signed transaction, and return its hash."""
         return self._record("eth_sendRawTransaction", [[raw]])
 
-    def save(self, folder: Path) -> None:
-        """Write a snapshot, named for the part of the journal that it covers, and drop older ones."""
+    def close(self, folder: Path, covered: int) -> None:
+        """Take no more transactions, and write a snapshot in place of one that covers less."""
         with self._lock:
-            path = folder / f"snapshot-{self._journal.size}.json"
-            if not path.exists():
-                write(path, gzip.decompress(bytes.fromhex(self.anvil.call("anvil_dumpState")[2:])))
-        for older in set(folder.glob("snapshot-*.json")) - {path}:
-            older.unlink()
+            self._closed = True
+        if self._journal.size > covered:
+            state = gzip.decompress(bytes.fromhex(self.anvil.call("anvil_dumpState")[2:]))
+            write(path := folder / _snapshot_name(self._journal.size, state), state)
+            for older in set(folder.glob("snapshot-*.json")) - {path}:
+                older.unlink()
 
     def _record(self, method: Any, calls: list[list[str]]) -> Any:
         with self._lock:
+            if self._closed:
+                raise ChainDown("the local chain has stopped.")
             entry = Entry(time=max(self._time, int(time.time())), method=method, calls=calls)
             size = self._journal.size
             self._journal.append(entry)
@@ -94,15 +107,23 @@ def local_chain(program: Path, folder: Path, log: Path) -> Iterator[LocalChain]:
     """Run the chain that `folder` holds, or a new one."""
     folder.mkdir(exist_ok=True)
     journal = Journal(folder / "journal.jsonl")
-    covered = max((int(path.stem.partition("-")[2]) for path in folder.glob("snapshot-*.json")), default=0)
-    if covered > journal.size:
+    snapshots = {int(path.stem.split("-")[1]): path for path in folder.glob("snapshot-*.json")}
+    if (covered := max(snapshots, default=0)) > journal.size:
         raise FedledgerError(f"{folder}/journal.jsonl has lost its end: restore it from a backup.")
-    snapshot = ("--load-state", folder / f"snapshot-{covered}.json") if covered else ()
-    with tethered("Anvil", [program, *_OPTIONS, *snapshot], log) as anvil:
+    if covered and snapshots[covered].name != _snapshot_name(covered, snapshots[covered].read_bytes()):
+        snapshots[covered].unlink()
+        covered = 0
+    options = (*_OPTIONS, "--load-state", snapshots[covered]) if covered else _OPTIONS
+    with tethered("Anvil", [program, *options], log) as anvil:
         port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
         chain = LocalChain(anvil, int(port), journal, covered)
         try:
             yield chain
         finally:
             with suppress(FedledgerError, OSError):  # The journal has it all.
-                chain.save(folder)
+                chain.close(folder, covered)
+
+
+def _snapshot_name(covered: int, state: bytes) -> str:
+    """With the part of the journal that it covers, and a checksum."""
+    return f"snapshot-{covered}-{zlib.crc32(state):08x}.json"

@@ -8,7 +8,7 @@ from ..learning.tasks import Task
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
 from ..ledger.wallet import Wallet, address_of, new_key
-from ..node.owner import create
+from ..node.owner import create, fill_pool
 from ..plan import WEI, LocalPlan
 from ..storage import sealing
 from ..storage.blobs import Blobs
@@ -45,6 +45,8 @@ def found(home: Home, plan: LocalPlan, task: Task, services: Services) -> tuple[
         home.note(contract=address)
 
     contract = Contract(rpc, address)
-    admitted, records = contract.history().members, len(task.labels()) // count
+    history = contract.history()
+    fill_pool(contract, history, plan, owner)
+    admitted, records = history.members, len(task.labels()) // count
     contract.admit(owner, [(peer, records, f"peer-{i}") for i, peer in enumerate(peers, 1) if peer not in admitted])
     return contract, owner

@@ -9,6 +9,7 @@ from ..common.files import check_format
 from ..learning.tasks import Records
 from ..learning.weights import Network, parse
 from ..ledger.contract import Contract
+from ..ledger.history import History
 from ..ledger.rpc import Rpc
 from ..ledger.wallet import Wallet
 from ..plan import Plan
@@ -31,14 +32,22 @@ def create(
     blobs: Blobs,
     confirmations: int = 0,
 ) -> Contract:
-    """A new federation that waits for its peers. Only the holders of `reader`'s key can open the validation set."""
+    """A new federation with an empty pool, so that one that is lost in a crash takes no money with it.
+
+    Only the holders of `reader`'s key can open the validation set.
+    """
     sealed = seal(safetensors.torch.save(validation._asdict(), {"fedledger": str(VALIDATION_FORMAT)}), reader)
     charter = Charter(plan=plan, reader=reader, validation=blobs.add(sealed), validation_bytes=len(sealed))
     network = Network(model)
     published, first_model = blobs.add(charter.encode()), blobs.add(encode_model(network, network.weights()))
-    return Contract.deploy(
-        rpc, owner, terms_of(plan), aggregators, published, first_model, plan.pay.pool_wei, confirmations
-    )
+    return Contract.deploy(rpc, owner, terms_of(plan), aggregators, published, first_model, confirmations)
+
+
+def fill_pool(contract: Contract, history: History, plan: Plan, owner: Wallet) -> bool:
+    """Before the first round, bring the pool up to the plan's. Says whether that took a transaction."""
+    if due := not history.rounds and history.first_pool_wei < plan.pay.pool_wei:
+        contract.send(owner, "fund", value_wei=plan.pay.pool_wei - history.first_pool_wei)
+    return due
 
 
 def open_validation(charter: Charter, blobs: Blobs, reader_key: str) -> Records:

@@ -56,7 +56,9 @@ def nobody():
 
 def deploy(rpc, owner):
     terms, file = terms_of(load_plan(None, []).published), cid.from_bytes(bytes(36))
-    return Contract.deploy(rpc, owner, terms, sorted((nobody() for _ in range(3)), key=str.lower), file, file, POOL_WEI)
+    contract = Contract.deploy(rpc, owner, terms, sorted((nobody() for _ in range(3)), key=str.lower), file, file)
+    contract.send(owner, "fund", value_wei=POOL_WEI)
+    return contract
 
 
 @pytest.fixture
@@ -384,7 +386,8 @@ def test_a_federation_outlasts_a_reorganisation_and_stops_at_a_rewritten_round(t
         finish(deployment, rounds=3)
 
         rpc.call("anvil_reorg", rpc.number("eth_blockNumber") - second_round, [])
-        assert deployment.nodes["owner"].wait(60) == 1
-        assert "history was rewritten: this member saw round 3 finalized" in deployment.log("owner")
+        for name in "owner", "agg-1":
+            assert deployment.nodes[name].wait(90) == 1
+            assert "history was rewritten: this member saw round 3 finalized" in deployment.log(name)
         with pytest.raises(Rewritten, match="the chain now has only"):
             peer.history(peer.contract())

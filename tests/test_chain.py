@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -102,10 +103,29 @@ def test_history_is_whole_after_a_stop_a_kill_and_a_torn_journal(tmp_path):
         journal.write(b'{"format":1,"ti')
     with services(home) as stack:
         seen = resume(stack)
-    next(tmp_path.glob("chain/snapshot-*")).unlink()
+    next(tmp_path.glob("chain/snapshot-*")).write_text("{}")
     with services(home) as stack:
         resume(stack)
         assert w.audit().rounds == 4
+
+
+def test_a_changed_digit_in_the_journal_stops_the_chain(tmp_path):
+    with killed_at_the_end(Home(tmp_path)) as stack:
+        stack.chain.fund([address_of(new_key())], 0x777)
+    journal = tmp_path / "chain/journal.jsonl"
+    journal.write_text(journal.read_text().replace('"0x777"', '"0x778"'))
+    for snapshot in tmp_path.glob("chain/snapshot-*"):
+        snapshot.unlink()
+    with pytest.raises(Unreadable, match="checksum"), services(Home(tmp_path), ipfs=False):
+        pass
+
+
+def test_the_clock_is_right_after_a_start_from_a_snapshot(tmp_path):
+    with services(Home(tmp_path), ipfs=False) as stack:
+        stack.chain.fund([address_of(new_key())], 1)
+    before = int(time.time())
+    with services(Home(tmp_path), ipfs=False) as stack:
+        assert int(stack.chain.anvil.call("eth_getBlockByNumber", "pending", False)["timestamp"], 16) >= before
 
 
 def test_a_journal_of_a_later_format_is_refused(tmp_path):
