@@ -116,14 +116,16 @@ def serve(home: HomeOption = None, json: JsonOption = False) -> None:
 
     folder = Home.existing(home)
     with reopen(folder) as (rpc, contract, ipfs), suppress(KeyboardInterrupt):
+        elsewhere = (folder.path / "live.json").exists()
         folder.save(Live(rpc=rpc, ipfs=ipfs))
         if json:
             print_json({"rpc": rpc, "contract": contract, "ipfs": ipfs})
         else:
             print(f"--rpc {rpc} --contract {contract} --ipfs {ipfs}")
         print(end="", flush=True)
-        say("Serving until Ctrl-C.")
-        signal.pause()
+        say("Another command serves them already." if elsewhere else "Serving until Ctrl-C.")
+        if not elsewhere:
+            signal.pause()
 
 
 @contextmanager

@@ -47,6 +47,10 @@ def join(
     print(printable(f"{joined.name} has joined as {joined.role}, with the address {joined.address}."))
     if source:
         _print_privacy(joined, given.plan.privacy.delta)
+        if given.records and joined.records and joined.records > given.records:
+            print(
+                f"It trains on all of them, and its updates weigh as {given.records:,}, the most that the owner allows."
+            )
         print(f"Nothing is spent, and the stake of {given.plan.pay.stake:g} is not locked, until the node runs.")
     return print(f"Next, run `fedledger {'audit' if joined.role == 'auditor' else 'node'}` with this --home.")
 

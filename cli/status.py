@@ -22,5 +22,8 @@ def status(home: HomeOption = None, json: JsonOption = False) -> None:
             found = status.status(contract.history(), [status.Presence(*member) for member in members], leader)
     if json:
         return print_json(found)
-    print(printable(found.summary), printable(f"leader: {found.leader or 'none'}"), sep="\n", end="\n\n")
-    return print_table(found.members, ["name", "role", "up"])
+    print(printable(found.summary))
+    if not any(member.up for member in found.members):
+        return print("Nothing is running.")
+    print(printable(f"leader: {found.leader or 'none'}"), end="\n\n")
+    return print_table(found.members, ["name", "role", "joined", "up"])

@@ -77,7 +77,7 @@ def status_of(member: Member) -> Status:
     except NotYet:
         history = None
     leader = next((listing.name for listing in listings if listing.leading), None)
-    return status(history, [Presence(listing.name, listing.role, listing.up) for listing in listings], leader)
+    return status(history, [Presence(each.name, each.role, each.up, bool(each.address)) for each in listings], leader)
 
 
 def _send(member: Member, function: str, *arguments: Any, value_wei: int = 0) -> History:

@@ -3,17 +3,16 @@
 import logging
 import socket
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 
-from ..common.errors import FedledgerError
 from ..network import programs
 from ..node.aggregator import Aggregator, Cluster
 from ..storage.blobs import Blobs
 from ..storage.local import Swarm, local_kubo
 from .member import Member, NotYet
 from .messages import Place, Secrets
-from .session import connected, heartbeat
+from .session import Pulse, connected
 from .vigil import Vigil, beating, persist
 
 log = logging.getLogger(__name__)
@@ -23,15 +22,15 @@ class AggregatorNode:
     def __init__(self, member: Member) -> None:
         assert member.identity.place is not None
         self._member, self._place = member, member.identity.place
-        self._leading = False
+        self._pulse = Pulse(member)
 
     def run(self) -> None:
         """Take part, and after the end go on serving this node's copy of the files. It returns if it is replaced."""
-        with beating(lambda: heartbeat(self._member, self._leading)):
+        with beating(self._pulse.beat):
             persist(self._session)
 
     def _session(self) -> None:
-        member, self._leading = self._member, False
+        member, self._pulse.leading = self._member, False
         history = member.history(member.contract())
         if member.address not in history.aggregators and any(member.address in r.aggregators for r in history.rounds):
             log.info("this aggregator has been replaced")
@@ -57,7 +56,7 @@ class AggregatorNode:
             cluster = Cluster(address, addresses, str(secrets.raft), member.path / f"raft-{len(history.readers)}")
             vigil = Vigil(member, history)
             Aggregator(federation, watch, member.identity.key, secrets.reader_keys, cluster, self._lead).run(vigil.tick)
-            self._leading = False
+            self._pulse.leading = False
             if history.ended is None:
                 raise NotYet("an aggregator was replaced, so the keys have changed.")
             while True:
@@ -65,13 +64,9 @@ class AggregatorNode:
                 blobs.node_id()  # Raises if Kubo has died, which starts it again.
 
     def _lead(self, leading: bool) -> None:
-        self._leading = leading
+        self._pulse.leading = leading
         if leading:
-            threading.Thread(target=self._announce, daemon=True).start()
-
-    def _announce(self) -> None:
-        with suppress(FedledgerError):
-            heartbeat(self._member, self._leading)
+            threading.Thread(target=self._pulse.beat, daemon=True).start()
 
 
 def _resolve(host: str) -> str:

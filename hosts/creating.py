@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,32 +89,39 @@ def source_of(file: Path | None, shard: str | None, dataset: str | None, ceiling
 def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, int] | None, wait_s: float) -> Joined:
     """Make keys and claim an invite. A peer whose budget cannot bear the plan raises `BudgetSpent` before that."""
     path = path.expanduser().absolute()
-    welcome = None
-    if (path / "member.json").exists():
-        old = Member(path)
-        welcome = old.load("welcome.json", Welcome)
-        if (old.identity.name, old.access.certificate.read_text()) != (invite.name, invite.certificate):
-            raise BadInput(
-                f"{path} belongs to {old.identity.name} in another federation or role. Choose another --home."
-            )
-    else:
+    old = Member(path) if (path / "member.json").exists() else None
+    if old is None:
         make_private(path, beside={"budget.sqlite", "certificate.pem", "ipfs", "kubo.log"})
-    privacy = {}
+    elif (old.identity.name, old.access.certificate.read_text()) != (invite.name, invite.certificate):
+        raise BadInput(f"{path} belongs to {old.identity.name} in another federation or role. Choose another --home.")
+    privacy, deadline = {}, time.monotonic() + wait_s
     if source:
         from .peer_node import quote  # It needs torch.
 
+        welcome = old.load("welcome.json", Welcome) if old else None
         privacy = quote(path, invite.plan, source, welcome.contract if welcome else None)
-    spot = None
-    if place:
-        try:
-            spot = Place(
-                host=place[0], port=place[1], node_id=node_id(programs.kubo(), path / "ipfs", path / "kubo.log")
-            )
-        except ValueError:
-            raise BadInput(f"--host {place[0]} should be a host's name or IPv4 address, with no port.") from None
+    spot = _place(path, *place) if place else None
+    if old and (was := old.identity.place) and was != spot and _has_joined(old, deadline):
+        raise BadInput(f"{invite.name} has joined with --host {was.host} --port {was.port}. To move, it is replaced.")
     member = _settle_in(path, invite.name, invite.role, invite.gateway, invite.certificate, invite.plan, source, spot)
-    _claim(member, invite, privacy.get("records"), time.monotonic() + wait_s)
+    if not _has_joined(member, deadline):
+        claim = Claim(
+            address=member.address,
+            recipient=sealing.recipient_of(member.identity.age_key),
+            token_digest=digest(member.identity.token),
+            records=privacy.get("records"),
+            place=spot,
+        )
+        ask(invite.gateway, Access(member.access.certificate, invite.token), "claim", claim)
     return Joined(invite.name, invite.role, member.address, **privacy)
+
+
+def _place(path: Path, host: str, port: int) -> Place:
+    try:
+        socket.create_server((host, 0)).close()
+        return Place(host=host, port=port, node_id=node_id(programs.kubo(), path / "ipfs", path / "kubo.log"))
+    except (OSError, TypeError, ValueError):
+        raise BadInput(f"--host {host} should be a name or IPv4 address of this machine, with no port.") from None
 
 
 def _settle_in(
@@ -149,22 +157,14 @@ def _settle_in(
     return Member(path)
 
 
-def _claim(member: Member, invite: Invite, records: int | None, deadline: float) -> None:
-    identity = member.identity
-    claim = Claim(
-        address=member.address,
-        recipient=sealing.recipient_of(identity.age_key),
-        token_digest=digest(identity.token),
-        records=records,
-        place=identity.place,
-    )
+def _has_joined(member: Member, deadline: float) -> bool:
+    """Whether the gateway knows this member's own token. It is waited for until the deadline."""
     while True:
         try:
-            try:
-                member.ask("members")  # It answers if an earlier try got through.
-            except Unknown:
-                ask(invite.gateway, Access(member.access.certificate, invite.token), "claim", claim)
-            return
+            member.ask("members")
+            return True
+        except Unknown:
+            return False
         except ChainDown:
             if time.monotonic() > deadline:
                 raise

@@ -162,11 +162,15 @@ def ask(gateway: str, access: Access, action: str, question: Document | None) ->
         except requests.exceptions.SSLError as error:
             raise ChainDown(f"{gateway} did not show the certificate in the invite: {error}") from None
         except OSError:
-            raise ChainDown(f"the gateway at {gateway} does not answer. Is the owner's node running?") from None
+            raise ChainDown(
+                f"the gateway at {gateway} does not answer: the owner's node or the network is down."
+            ) from None
     if reply.status_code == 400:
         raise BadInput(reply.text[:500])
     if reply.status_code in (401, 403):
-        raise Unknown(f"the gateway at {gateway} does not know this member or invite. An invite works only once.")
+        if action == "claim":
+            raise Unknown(f"the gateway at {gateway} does not know this invite. An invite works only once.")
+        raise Unknown(f"the gateway at {gateway} does not know this member. Run `fedledger join` until it succeeds.")
     if not reply.ok:
         raise ChainDown(f"the gateway at {gateway} answered {reply.status_code}: {reply.text[:200]}")
     return reply.content

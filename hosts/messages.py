@@ -25,6 +25,8 @@ class Invite(Document):
     token: str = Field(pattern="^[0-9a-f]{64}$")
     """Good for one claim."""
     plan: Plan
+    records: int | None
+    """The most that a peer's updates count for."""
 
 
 class Place(Data):

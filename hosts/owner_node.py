@@ -169,9 +169,10 @@ class OwnerNode:
         """Show that this node is alive, and log who has come, gone or taken the lead."""
         self._blobs.node_id()  # Raises if Kubo has died, which starts it again.
         (self._owner.path / "alive").touch()
-        members = [member for member in self._desk.directory().members[1:] if member.address]
-        presence = {f"{m.name} {'leads' if m.leading else 'is up' if m.up else 'is down'}" for m in members}
-        for news in sorted(presence - self._presence):
+        members = self._desk.directory().members[1:]
+        presence = {f"{m.name} is up" for m in members if m.up} | {f"{m.name} leads" for m in members if m.leading}
+        gone = {f"{m.name} is down" for m in members if not m.up and f"{m.name} is up" in self._presence}
+        for news in sorted(gone | presence - self._presence):
             log.info("%s", news)
         self._presence = presence
 

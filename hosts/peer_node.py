@@ -17,7 +17,7 @@ from ..node.peer import Peer, attend, cost_of
 from ..plan import Plan
 from ..privacy.budget import Budget
 from .member import Member, NotYet, Source
-from .session import connected, heartbeat
+from .session import Pulse, connected
 from .vigil import Vigil, beating, persist
 
 MODEL = "model.safetensors"
@@ -40,7 +40,7 @@ def run(member: Member) -> None:
             vigil = Vigil(member, federation.history, partial(_keep_model, member, federation))
             attend(federation, watch, [Peer(federation, member.identity.key, records, budget)], vigil.tick)
 
-    with beating(partial(heartbeat, member)):
+    with beating(Pulse(member).beat):
         persist(session)
 
 

@@ -99,7 +99,15 @@ class Registry:
             )
         certificate = self.owner.access.certificate.read_text()
         gateway = f"https://{self.settings.hosts[0]}:{self.settings.port}"
-        return Invite(name=name, role=role, gateway=gateway, certificate=certificate, token=token, plan=identity.plan)
+        return Invite(
+            name=name,
+            role=role,
+            gateway=gateway,
+            certificate=certificate,
+            token=token,
+            plan=identity.plan,
+            records=records,
+        )
 
     def claim(self, name: str, claim: Claim) -> None:
         claim = claim.model_copy(update={"address": checksummed(claim.address)})

@@ -1,5 +1,6 @@
 """A peer's or an aggregator's connection to its federation, checked against what it agreed to and has seen."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -9,6 +10,8 @@ from ..node.federation import Federation
 from ..storage.blobs import Blobs
 from .member import Member
 from .messages import Heartbeat
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -22,6 +25,23 @@ def connected(member: Member, blobs: Blobs) -> Iterator[tuple[Federation, Watch]
         yield federation, watch
 
 
-def heartbeat(member: Member, leading: bool = False) -> None:
-    member.ask("heartbeat", Heartbeat(leading=leading))
-    (member.path / "alive").touch()
+class Pulse:
+    """A node's heartbeat. It is also the first to know that the gateway is out of reach, and says so."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._lost = False
+        self.leading = False
+
+    def beat(self) -> None:
+        try:
+            self._member.ask("heartbeat", Heartbeat(leading=self.leading))
+        except FedledgerError as error:
+            if not self._lost:
+                log.warning("%s", error)
+            self._lost = True
+            return
+        if self._lost:
+            log.info("the gateway answers again")
+        self._lost = False
+        (self._member.path / "alive").touch()

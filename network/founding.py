@@ -47,6 +47,9 @@ def found(home: Home, plan: LocalPlan, task: Task, services: Services) -> tuple[
     contract = Contract(rpc, address)
     history = contract.history()
     fill_pool(contract, history, plan, owner)
+    for number, address in enumerate(history.aggregators, 1):
+        if address not in history.names:
+            contract.send(owner, "setName", address, f"aggregator-{number}", gas=100_000)
     admitted, records = history.members, len(task.labels()) // count
     contract.admit(owner, [(peer, records, f"peer-{i}") for i, peer in enumerate(peers, 1) if peer not in admitted])
     return contract, owner

@@ -57,7 +57,7 @@ class Home:
                 return home
             raise BadInput("there is no run yet. Start one with `fedledger run`, or name its folder with --home.")
         if not (home := cls(path)).exists:
-            raise BadInput(f"{home.path} holds no run. Give the folder that `fedledger run` printed.")
+            raise BadInput(f"{home.path} is neither a run's folder nor a member's.")
         return home
 
     @classmethod

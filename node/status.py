@@ -11,6 +11,7 @@ class Presence:
     name: str
     role: str
     up: bool
+    joined: bool = True
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class Status:
 
 def status(history: History | None, members: list[Presence], leader: str | None) -> Status:
     if history is None:
-        return Status("setup", 0, 0, [], "waiting for the aggregators to join", leader, members)
+        absent = [member.name for member in members if member.role == "aggregator" and not member.joined]
+        whom = f" ({', '.join(absent)})" * bool(absent)
+        return Status(
+            "setup", 0, 0, absent, f"waiting for aggregators to join{whom}, or for the owner's funds", leader, members
+        )
     current, awaited = history.current, [member.name for member in history.awaited]
     phase = "ended" if history.ended is not None else "setup" if not current else "closed" if current.closed else "open"
     return Status(phase, len(history.rounds), len(history.finalized), awaited, summary(history), leader, members)

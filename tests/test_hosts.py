@@ -51,6 +51,14 @@ def test_an_invite_works_once_and_joining_again_is_harmless(d):
         d("owner", "invite", "PEER-1", "--role", "auditor", "--out", d.folder / "again")
 
 
+def test_an_aggregator_cannot_join_at_a_wrong_place_or_move_in_silence(d):
+    invite = d.folder / "agg-1.invite"
+    with pytest.raises(BadInput, match="of this machine, with no port"):
+        d("agg-1", "join", invite, "--host", "::1")
+    with pytest.raises(BadInput, match=r"has joined with --host 127\.0\.0\.1"):
+        d("agg-1", "join", invite, "--host", "localhost")
+
+
 def test_an_unclaimed_invite_opens_nothing_but_the_claim(d):
     d("owner", "invite", "late", "--role", "auditor", "--out", d.folder / "late.invite")
     invite = Invite.decode((d.folder / "late.invite").read_bytes())
