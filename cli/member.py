@@ -46,12 +46,14 @@ def join(
         return print_json(joined)
     print(printable(f"{joined.name} has joined as {joined.role}, with the address {joined.address}."))
     if source:
+        pay = given.plan.pay
         _print_privacy(joined, given.plan.privacy.delta)
         if given.records and joined.records and joined.records > given.records:
             print(
                 f"It trains on all of them, and its updates weigh as {given.records:,}, the most that the owner allows."
             )
-        print(f"Nothing is spent, and the stake of {given.plan.pay.stake:g} is not locked, until the node runs.")
+        print(f"A stake is free {pay.leave_delay_s:,} s after leaving, or after {pay.timeout_s:,} s of standstill.")
+        print(f"Nothing is spent, and the stake of {pay.stake:g} is not locked, until the node runs.")
     return print(f"Next, run `fedledger {'audit' if joined.role == 'auditor' else 'node'}` with this --home.")
 
 
@@ -71,6 +73,11 @@ def _print_privacy(joined: "Joined", delta: float) -> None:
 def leave(home: OwnHomeOption, rpc: DirectOption = None, json: JsonOption = False) -> None:
     """Stop being a peer. The stake is free after the plan's delay."""
     act("leave", home, ["peer"], json, rpc=rpc)
+
+
+def rejoin(home: OwnHomeOption, rpc: DirectOption = None, json: JsonOption = False) -> None:
+    """Stake again, once the owner has reinstated this peer."""
+    act("rejoin", home, ["peer"], json, rpc=rpc)
 
 
 def withdraw(home: OwnHomeOption, rpc: DirectOption = None, json: JsonOption = False) -> None:

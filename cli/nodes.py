@@ -11,7 +11,7 @@ from typer import Exit, Option
 
 from ..common.errors import FedledgerError
 from .logs import Style, log_to_stderr
-from .options import OwnHomeOption, host_and_port
+from .options import DirectOption, OwnHomeOption, host_and_port
 
 LogOption = Annotated[Style, Option("--log", help="The form of the log on stderr.")]
 ListenOption = Annotated[
@@ -20,12 +20,12 @@ ListenOption = Annotated[
 StoreOption = Annotated[Path, Option("--home", metavar="DIR", help="Where it keeps its state.")]
 
 
-def node(home: OwnHomeOption, log: LogOption = Style.text) -> None:
+def node(home: OwnHomeOption, rpc: DirectOption = None, log: LogOption = Style.text) -> None:
     """Run this folder's owner, aggregator or peer."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Beside a busy core, more threads are many times slower.
     from ..hosts.member import Member
 
-    member = Member(home, "owner", "aggregator", "peer")
+    member = Member(home, "owner", "aggregator", "peer", rpc=rpc)
     with member.running(), _logged(log, member.identity.name):
         if member.identity.role == "owner":
             from ..hosts.owner_node import OwnerNode

@@ -108,6 +108,11 @@ def reinstate(name: str, home: OwnHomeOption, json: JsonOption = False) -> None:
     act("reinstate", home, ["owner"], json, name)
 
 
+def revoke(name: str, home: OwnHomeOption, json: JsonOption = False) -> None:
+    """Void an invite, or shut a member out of the gateway."""
+    act("revoke", home, ["owner"], json, name)
+
+
 def replace(old: str, new: str, home: OwnHomeOption, json: JsonOption = False) -> None:
     """Replace an aggregator, once a majority of them has approved."""
     act("replace", home, ["owner"], json, old, new)

@@ -15,7 +15,8 @@ from .messages import Directory
 from .registry import Registry
 
 _CAUSES = {
-    "AlreadyApproved": "this aggregator has approved that already",
+    "AlreadyExpected": "this peer takes part already",
+    "ReplacementPending": "another replacement waits for the next round",
     "NoQuorum": "a majority of the aggregators must first run `fedledger approve` with the same two names",
     "NothingToWithdraw": "there is no unclaimed pay, and no stake that is free yet",
     "NotAggregator": "that is not one of the aggregators in office",
@@ -33,7 +34,8 @@ def start(owner: Member) -> str:
 def close(member: Member) -> str:
     history = _send(member, "close", "closed by the owner")
     if history.ended is None:
-        return f"The federation ends when round {len(history.rounds)} has been paid."
+        otherwise = "If too few peers answer it, close again after its deadline."
+        return f"The federation ends when round {len(history.rounds)} has been paid. {otherwise}"
     return f"The federation has ended, and the owner can withdraw the {history.refund_wei / WEI:g} left in the pool."
 
 
@@ -43,12 +45,28 @@ def fund(member: Member, amount: Decimal) -> str:
 
 def reinstate(owner: Member, name: str) -> str:
     _send(owner, "reinstate", _address(owner, name, "peer"))
-    return f"{name} can stake and take part again."
+    return f"{name} can take part again, once it runs `fedledger rejoin`."
 
 
 def leave(peer: Member) -> str:
     free = datetime.fromtimestamp(_send(peer, "leave").members[peer.address].unlock_at, UTC)
     return f"{peer.identity.name} has left. `fedledger withdraw` returns its stake from {free:%Y-%m-%d %H:%M:%S} UTC."
+
+
+def rejoin(peer: Member) -> str:
+    history = peer.history(peer.contract())
+    held_wei = seat.stake_wei if (seat := history.members.get(peer.address)) else 0
+    _send(peer, "join", value_wei=history.terms.stake_wei - held_wei)
+    return f"{peer.identity.name} has staked, and its node takes part again."
+
+
+def revoke(owner: Member, name: str) -> str:
+    registry = Registry(owner)
+    claim = registry.find(name).claim
+    if claim and registry.contract and claim.address in owner.history(owner.contract()).aggregators:
+        raise BadInput(f"{name} is an aggregator in office. Replace it first.")
+    registry.revoke(name)
+    return f"The gateway no longer knows {name}. What it has on the chain stays its own."
 
 
 def withdraw(member: Member) -> str:
@@ -82,7 +100,7 @@ def status_of(member: Member) -> Status:
 
 def _send(member: Member, function: str, *arguments: Any, value_wei: int = 0) -> History:
     contract = member.contract()
-    history = member.history(contract)
+    history = contract.history()  # Even a rewritten one, since the money is where the chain says.
     try:
         contract.send(member.wallet(contract), function, *arguments, value_wei=value_wei)
     except Refused as refusal:

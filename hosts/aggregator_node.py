@@ -32,7 +32,7 @@ class AggregatorNode:
     def _session(self) -> None:
         member, self._pulse.leading = self._member, False
         history = member.history(member.contract())
-        if member.address not in history.aggregators and any(member.address in r.aggregators for r in history.rounds):
+        if member.address not in history.aggregators and member.address in history.replaced:
             log.info("this aggregator has been replaced")
             return
         secrets = member.secrets()

@@ -17,6 +17,8 @@ from .allowance import Allowance, too_many
 MAX_ANSWER_BYTES = 32 * 2**20
 _TIMEOUT_S = 60
 _HEAD_AGE_S = 0.05
+_RUNS_CODE = ("eth_call", "eth_estimateGas")
+_RUN_TOKENS = 100
 _BYTES_A_TOKEN = 4096  # JSON is costly to parse.
 
 
@@ -53,6 +55,9 @@ class ChainProxy:
             allowance.spend(len(calls) - 1)
             if not batch and calls[0]["method"] == "eth_blockNumber":
                 return json.dumps(await self._block_number() | {"id": calls[0]["id"]}).encode()
+            if (runs := sum(call["method"] in _RUNS_CODE for call in calls)) > 1:
+                raise _Declined(-32600, "a batch holds at most one call that runs code")
+            allowance.spend(runs * _RUN_TOKENS)
             answer = await self._post(calls if batch else calls[0])
         except (ValueError, RecursionError):
             raise web.HTTPBadRequest(text="The request is not JSON.") from None
@@ -107,6 +112,12 @@ def _rebuilt(call: Any) -> dict[str, Any]:
         raise _Declined(-32600, "a call is an object with a method and a list of params")
     if not isinstance(method := call.get("method"), str) or method not in METHODS:
         raise _Declined(-32601, "the gateway does not serve that method")
+    if method in _RUNS_CODE and params and isinstance(params[0], dict):
+        # With no `gas` and no overrides, the node bounds the work by its own limit.
+        params = [
+            {key: params[0][key] for key in ("from", "to", "data", "input", "value") if key in params[0]},
+            *params[1:2],
+        ]
     return {"jsonrpc": "2.0", "id": _id(call), "method": method, "params": params}
 
 

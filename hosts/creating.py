@@ -13,7 +13,7 @@ from ..common.access import Access
 from ..common.errors import BadInput
 from ..common.files import Unreadable, make_private, write
 from ..ledger.rpc import ChainDown
-from ..ledger.wallet import new_key
+from ..ledger.wallet import new_key, sign_text
 from ..network import programs
 from ..plan import Plan
 from ..storage import sealing
@@ -109,6 +109,7 @@ def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, in
             address=member.address,
             recipient=sealing.recipient_of(member.identity.age_key),
             token_digest=digest(member.identity.token),
+            signature=sign_text(member.identity.key, digest(member.identity.token)),
             records=privacy.get("records"),
             place=spot,
         )

@@ -34,7 +34,10 @@ class Desk:
             case "claim", True:
                 self._registry.claim(caller.name, Claim.decode(body))
             case "heartbeat", False:
-                self._beats[caller.name] = time.monotonic(), Heartbeat.decode(body).leading
+                self._beats[caller.name] = (
+                    time.monotonic(),
+                    Heartbeat.decode(body).leading and caller.role == "aggregator",
+                )
             case "welcome", False:
                 return self._welcome(caller).encode()
             case "members", False:
@@ -53,7 +56,7 @@ class Desk:
         for each in self._registry.invitations():
             address, leading = (
                 each.claim.address if each.claim else None,
-                each.name == leader and each.role == "aggregator",
+                each.name == leader,
             )
             members.append(
                 Listing(name=each.name, role=each.role, address=address, up=each.name in fresh, leading=leading)

@@ -63,7 +63,8 @@ class Seen(Document):
 
     what = "the member's seen.json"
     round: int
-    report: str
+    result: str
+    """The CIDs of its report and its model."""
 
 
 class Member:
@@ -98,10 +99,10 @@ class Member:
     def ask(self, action: str, question: Document | None = None) -> bytes:
         return ask(self.identity.gateway, self.access, action, question)
 
-    def welcome(self) -> Welcome:
+    def welcome(self, fresh: bool = False) -> Welcome:
         """The gateway's latest, which is kept, so that this member can reach its money without the gateway."""
         known = self.load("welcome.json", Welcome)
-        welcome = known if self._rpc and known else Welcome.decode(self.ask("welcome"))
+        welcome = known if self._rpc and known and not fresh else Welcome.decode(self.ask("welcome"))
         if known and known.contract != welcome.contract:
             raise Rewritten(f"the gateway no longer names the contract that this member joined, {known.contract}.")
         if welcome.contract and welcome is not known:
@@ -109,7 +110,7 @@ class Member:
         return welcome
 
     def secrets(self) -> Secrets:
-        if (sealed := self.welcome().secrets) is None:
+        if (sealed := self.welcome(fresh=True).secrets) is None:
             raise NotYet(f"{self.identity.name} has no reader key: it is no auditor, and no aggregator in office.")
         return Secrets.decode(unseal(bytes.fromhex(sealed), self.identity.age_key))
 
@@ -140,15 +141,16 @@ class Member:
     def remember(self, history: History) -> None:
         """Check and note a history that was read no earlier than the last call of `history`."""
         seen, finalized = self._seen, history.finalized
-        reports = {each.number: each.result.report for each in finalized if each.result}
-        if seen and reports.get(seen.round) != seen.report:
-            now = f"another report, {reports[seen.round]}" if seen.round in reports else f"only {len(finalized)} rounds"
+        reports = {each.number: f"{each.result.report} {each.result.model}" for each in finalized if each.result}
+        if seen and reports.get(seen.round) != seen.result:
+            now = "another result" if seen.round in reports else f"only {len(finalized)} rounds"
             raise Rewritten(
-                f"the chain's history was rewritten: this member saw round {seen.round} finalized with the report "
-                f"{seen.report}, and the chain now has {now}. Ask whoever runs the chain to restore it."
+                f"the chain's history was rewritten: this member saw round {seen.round} finalized, and the chain "
+                f"now has {now}. Ask whoever runs the chain to restore it. To accept the new history instead, "
+                f"delete {self.path / 'seen.json'}."
             )
         if len(finalized) > (seen.round if seen else 0):
-            self._seen = Seen(round=len(finalized), report=reports[len(finalized)])
+            self._seen = Seen(round=len(finalized), result=reports[len(finalized)])
             if (saved := self.load("seen.json", Seen)) is None or saved.round < len(finalized):
                 self.save("seen.json", self._seen)
 

@@ -44,6 +44,8 @@ class Claim(Document):
     address: str = Field(pattern="^0x[0-9a-fA-F]{40}$")
     recipient: str = Field(pattern="^age1[a-z0-9]{58}$")
     token_digest: str = Field(pattern="^[0-9a-f]{64}$")
+    signature: str = Field(pattern="^[0-9a-f]{130}$")
+    """Of the token's digest, by the address."""
     records: Annotated[int, Field(ge=1, lt=2**32)] | None = None
     place: Place | None = None
 

@@ -12,7 +12,7 @@ from ..ledger.endpoint import serve
 from ..ledger.history import History
 from ..ledger.local import local_chain
 from ..ledger.rpc import Refused, Rpc
-from ..ledger.wallet import Wallet, balance_wei
+from ..ledger.wallet import NoFunds, Wallet, balance_wei
 from ..ledger.watch import Watch
 from ..network import programs
 from ..node.owner import create, fill_pool
@@ -23,7 +23,7 @@ from ..storage.sealing import recipient_of
 from .desk import Desk
 from .gateway import gateway
 from .member import Member, Rewritten
-from .messages import Place
+from .messages import Place, Welcome
 from .registry import Deployed, Invitation, Registry
 from .vigil import Vigil, persist
 
@@ -61,11 +61,16 @@ class OwnerNode:
                 time.sleep(TICK_S)
             contract = Contract(self._rpc, address, self._settings.confirmations)
             self._check_history(contract)
+            self._owner.save("welcome.json", Welcome(contract=address, confirmations=contract.confirmations))
             watch = stack.enter_context(closing(Watch(contract)))
             self._history, vigil = watch.history, Vigil(self._owner, watch.history)
             while True:
-                with watch.racing():
-                    self._admit(contract, watch.history)
+                try:
+                    with watch.racing():
+                        self._admit(contract, watch.history)
+                except (Refused, NoFunds) as error:  # The gateway must stay up.
+                    self._say_once(str(error))
+                    time.sleep(2)
                 self._look_around()
                 watch.wait(TICK_S)
                 vigil.tick()
@@ -154,7 +159,10 @@ class OwnerNode:
         if due_wei > 0 and not int(self._rpc.call("eth_getTransactionCount", address, "latest"), 16):
             if not self._can_pay(due_wei + self._gas_wei(500_000), f"the funds of {invitation.name}"):
                 return False
-            self._wallet.transfer(address, due_wei, self._settings.confirmations)
+            try:
+                self._wallet.transfer(address, due_wei, self._settings.confirmations)
+            except Refused as refusal:  # An address can have code that takes no money. The others must not wait.
+                self._say_once(f"{invitation.name} cannot be funded: {refusal}")
         return True
 
     def _gas_wei(self, gas: int) -> int:

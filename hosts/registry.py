@@ -1,7 +1,7 @@
 """The owner's records: its settings and secrets, and each invitation with the claim on it."""
 
-import os
 import secrets
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,10 +10,12 @@ from filelock import FileLock
 from ..common.errors import BadInput
 from ..common.files import Document, write
 from ..ledger.abi import checksummed
+from ..ledger.wallet import has_signed
 from .member import Member
 from .messages import Claim, Invite, Role, digest
 
 MAX_NAME_BYTES = 64
+SETTLED_S = 2  # A file system's clock can be this coarse.
 
 
 class Settings(Document):
@@ -60,7 +62,8 @@ class Registry:
         self.owner = owner
         self._folder = owner.path / "invitations"
         self._lock = FileLock(owner.path / "invitations.lock")
-        self._read: tuple[frozenset[tuple[str, int]], list[Invitation]] = frozenset(), []
+        self._read: list[Invitation] = []
+        self._read_at = 0.0
         self.settings = Settings.decode((owner.path / "settings.json").read_bytes())
 
     @property
@@ -72,13 +75,13 @@ class Registry:
         return deployed.contract if (deployed := self.owner.load("deployed.json", Deployed)) else None
 
     def invitations(self) -> list[Invitation]:
-        """In the order in which they were made. A file is replaced and never edited, so its inode tells a change."""
-        with os.scandir(self._folder) as entries:
-            files = frozenset((entry.path, entry.inode()) for entry in entries if not entry.name.startswith("."))
-        if files != self._read[0]:
-            found = (Invitation.decode(Path(path).read_bytes()) for path, _ in files)
-            self._read = files, sorted(found, key=lambda invitation: invitation.order)
-        return self._read[1]
+        """In the order in which they were made. Every request asks, so they are read only after a change."""
+        if self._folder.stat().st_mtime > self._read_at - SETTLED_S:
+            with self._lock:
+                read_at, paths = time.time(), self._folder.glob("[!.]*.json")
+                self._read = sorted((Invitation.decode(p.read_bytes()) for p in paths), key=lambda each: each.order)
+                self._read_at = read_at
+        return self._read
 
     def joined(self, role: Role | None = None) -> list[tuple[Invitation, Claim]]:
         return [(each, each.claim) for each in self.invitations() if each.claim and role in (None, each.role)]
@@ -111,14 +114,16 @@ class Registry:
 
     def claim(self, name: str, claim: Claim) -> None:
         claim = claim.model_copy(update={"address": checksummed(claim.address)})
+        if not has_signed(claim.address, claim.token_digest, claim.signature):
+            raise BadInput(f"the claim is not signed by {claim.address}.")
         with self._lock:
-            invitation = next(each for each in self.invitations() if each.name == name)
+            invitation = self.find(name)
             others = [other for _, other in self.joined()]
             if invitation.claim:
                 raise BadInput(f"the invite for {name} has been used.")
             if (invitation.role == "peer", invitation.role == "aggregator") != (bool(claim.records), bool(claim.place)):
                 raise BadInput(f"the claim does not fit the role {invitation.role}.")
-            if not int(claim.address, 16) or claim.address in (self.owner.address, *(o.address for o in others)):
+            if claim.address in (self.owner.address, *(o.address for o in others)):
                 raise BadInput(f"the address {claim.address} is taken.")
             if claim.token_digest in (digest(self.owner.identity.token), *(o.token_digest for o in others)):
                 raise BadInput("that token is taken.")
@@ -130,5 +135,18 @@ class Registry:
                 )
             self._save(invitation.model_copy(update={"claim": claim}))
 
+    def find(self, name: str) -> Invitation:
+        try:
+            return Invitation.decode(self._path(name).read_bytes())
+        except FileNotFoundError:
+            raise BadInput(f"nobody called {name!r} has been invited.") from None
+
+    def revoke(self, name: str) -> None:
+        with self._lock:
+            self._path(name).unlink()
+
     def _save(self, invitation: Invitation) -> None:
-        write(self._folder / f"{digest(invitation.name.casefold())[:32]}.json", invitation.encode())
+        write(self._path(invitation.name), invitation.encode())
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{digest(name.strip().casefold())[:32]}.json"

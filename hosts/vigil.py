@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from ..common.child import Stopped
 from ..common.errors import FedledgerError
 from ..ledger.history import History
-from ..ledger.rpc import ChainDown
+from ..ledger.rpc import ChainDown, Refused
+from ..ledger.wallet import NoFunds
 from ..node.status import summary
 from ..storage.blobs import StorageDown, Unavailable
 from .member import Member, NotYet
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 BEAT_S = 2
 RETRY_S = 1
+REFUSED_S = 10  # A transaction that is refused again may cost gas.
 QUIET_S = 3
 REMIND_S = 30
 
@@ -28,11 +30,11 @@ def persist(session: Callable[[], None]) -> None:
     while True:
         try:
             return session()
-        except (ChainDown, StorageDown, Stopped, Unavailable, NotYet) as error:
+        except (ChainDown, StorageDown, Stopped, Unavailable, NotYet, Refused, NoFunds) as error:
             if str(error) != cause or time.monotonic() > remind_at:
                 cause, remind_at = str(error), time.monotonic() + REMIND_S
                 log.log(logging.INFO if isinstance(error, NotYet) else logging.WARNING, "waiting: %s", error)
-            time.sleep(RETRY_S)
+            time.sleep(REFUSED_S if isinstance(error, Refused) else RETRY_S)
 
 
 @contextmanager

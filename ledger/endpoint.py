@@ -35,7 +35,7 @@ def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
             case {"method": "eth_sendRawTransactionSync", "params": [str(raw)]}:
                 if receipt := chain.anvil.call("eth_getTransactionReceipt", chain.send(raw)):
                     return reply | {"result": receipt}
-                raise Refused("the transaction is waiting for an earlier nonce")
+                raise Refused("the transaction was not mined")
             case {"method": "fedledger_grant", "params": [str(address)]} if is_hex_address(address):
                 return reply | {"result": chain.grant(address)}
             case {"method": "web3_clientVersion"}:

@@ -91,6 +91,7 @@ class History:
         self.aggregators: tuple[str, ...] = tuple(map(checksummed, values["aggregators"]))
         self.readers: tuple[str, ...] = ()
         """The reader that each replacement of an aggregator brought."""
+        self.replaced: set[str] = set()
         self.names: dict[str, str] = {}
         self.movements: list[Movement] = []
         self.closing = False
@@ -162,6 +163,7 @@ class History:
             case "Replaced":
                 # In this order, so that no other thread finds the new reader beside the old aggregator.
                 self.aggregators = tuple(values["joining"] if a == values["leaving"] else a for a in self.aggregators)
+                self.replaced.add(values["leaving"])
                 self.readers += (values["reader"].decode(errors="replace"),)
             case "Closing":
                 self.closing = True

@@ -59,8 +59,11 @@ class LocalChain:
 
     def read(self, method: str, *params: Any) -> Any:
         """Anvil keeps no earlier state, so it refuses a read of the latest that a new block overtakes."""
-        with suppress(Refused):
+        try:
             return self.anvil.call(method, *params)
+        except Refused as refusal:
+            if "BlockOutOfRange" not in str(refusal):
+                raise
         with self._lock:
             return self.anvil.call(method, *params)
 
@@ -97,6 +100,9 @@ class LocalChain:
 
     def _mine(self, entry: Entry) -> Any:
         replies = [self.anvil.call(entry.method, *call) for call in entry.calls]
+        if entry.method == "eth_sendRawTransaction" and not int(self.anvil.call("txpool_status")["pending"], 16):
+            self.anvil.call("anvil_dropAllTransactions")  # It would take room in the journal, and never pay.
+            raise Refused("the transaction's nonce is too high")
         self.anvil.call("evm_mine", entry.time)
         self._time = entry.time
         return replies[0]

@@ -10,7 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from eth_account import Account
+from eth_account.messages import encode_defunct
 from eth_account.signers.local import LocalAccount
+from eth_keys.exceptions import BadSignature
+from eth_utils.exceptions import ValidationError
 
 from ..common.errors import FedledgerError
 from . import abi
@@ -42,6 +45,17 @@ def new_key() -> str:
 
 def address_of(key: str) -> str:
     return Account.from_key(key).address
+
+
+def sign_text(key: str, text: str) -> str:
+    return Account.sign_message(encode_defunct(text=text), key).signature.hex()
+
+
+def has_signed(address: str, text: str, signature: str) -> bool:
+    try:
+        return Account.recover_message(encode_defunct(text=text), signature=bytes.fromhex(signature)) == address
+    except (BadSignature, ValidationError, ValueError):
+        return False
 
 
 def balance_wei(rpc: Rpc, address: str) -> int:

@@ -44,10 +44,12 @@ def create(
 
 
 def fill_pool(contract: Contract, history: History, plan: Plan, owner: Wallet) -> bool:
-    """Before the first round, bring the pool up to the plan's. Says whether that took a transaction."""
-    if due := not history.rounds and history.first_pool_wei < plan.pay.pool_wei:
-        contract.send(owner, "fund", value_wei=plan.pay.pool_wei - history.first_pool_wei)
-    return due
+    """Before the first round, bring the pool up to the plan's. Says whether the history still lacked that."""
+    if history.rounds or history.first_pool_wei >= plan.pay.pool_wei:
+        return False
+    if (due_wei := plan.pay.pool_wei - contract.read("poolWei")[0]) > 0:  # Or else it only lacks confirmations.
+        contract.send(owner, "fund", value_wei=due_wei)
+    return True
 
 
 def open_validation(charter: Charter, blobs: Blobs, reader_key: str) -> Records:

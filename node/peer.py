@@ -1,13 +1,13 @@
 """A peer: trains on its own records, within its own budget, and submits one update a round."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from torch import Tensor
 
-from ..common.errors import FedledgerError
 from ..learning.behaviours import Behaviour, honest
 from ..learning.tasks import Records
 from ..learning.training import descend, plain_gradients
@@ -45,14 +45,15 @@ class Peer:
         whole = cost_of(federation.plan, len(records.y))
         budget.check(self._name, whole)
         self._cost = replace(whole, steps=federation.plan.training.steps)
+        self._agreed = federation.plan.privacy.epsilon if whole.mechanism else math.inf
         self._member = self._history.members[self._wallet.address]
 
     @property
     def is_unexpected(self) -> bool:
-        """Whether it has yet to join, or has missed a deadline."""
+        """Whether it has yet to join, or has missed a deadline. After a reinstatement its operator decides."""
         member, current = self._member, self._history.current
         missed = current is not None and member.due_round < current.number + current.closed
-        return member.status == "admitted" or (member.status == "active" and missed)
+        return (member.status == "admitted" and not member.due_round) or (member.status == "active" and missed)
 
     def is_due(self, current: Round) -> bool:
         return not current.closed and self._member.status == "active" and self._member.due_round == current.number
@@ -68,9 +69,7 @@ class Peer:
             change = self._behaviour(partial(self._train, base), self._records, base)
             return pack(self._federation, current, header, change)
 
-        if current.number > self._federation.plan.training.rounds:
-            raise FedledgerError(f"the contract opened round {current.number}, which is not in the plan.")
-        sealed = self._budget.release(self._name, f"{current.number}:{current.base}", self._cost, produce)
+        sealed = self._budget.release(self._name, f"{current.number}:{current.base}", self._cost, produce, self._agreed)
         spent = self._budget.spent(self._cost.delta, self._name)
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)
         log.info("round %d: %s submitted, at epsilon %.3f", current.number, self._member.name, spent)

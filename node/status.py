@@ -38,6 +38,11 @@ def status(history: History | None, members: list[Presence], leader: str | None)
 
 
 def summary(history: History) -> str:
+    closing = history.closing and history.ended is None
+    return _stage(history) + "; the owner has closed the federation, so this round is the last" * closing
+
+
+def _stage(history: History) -> str:
     if history.ended is not None:
         return f"ended after {len(history.finalized)} rounds" + (f": {history.ended}" if history.ended else "")
     if (current := history.current) is None:

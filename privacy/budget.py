@@ -80,16 +80,21 @@ class Budget:
         self._afford(booked, more, cost.delta)
         return _epsilon(booked + more, cost.delta)
 
-    def release(self, federation: str, key: str, cost: Cost, produce: Callable[[], bytes]) -> bytes:
+    def release(
+        self, federation: str, key: str, cost: Cost, produce: Callable[[], bytes], agreed: float = math.inf
+    ) -> bytes:
         """Book `cost`, then call `produce`, then store its bytes. One charge never lets two results out.
 
         The federation's latest key gives the stored bytes again, free. An older key is charged anew.
+        The federation's own charges never pass the epsilon `agreed`, whatever keys it asks for.
         """
         while True:
             with self._transaction() as db:
                 if (stored := _stored(db, federation, key)) is not None:
                     return stored
                 charge = self._book(db, federation, key, cost)
+                if agreed < math.inf and (total := _epsilon(_booked(db, federation), cost.delta)) > agreed:
+                    raise BudgetSpent(f"This round would bring the federation to epsilon {total:.4g}, past {agreed:g}.")
             result = produce()
             with self._transaction() as db:
                 if db.execute("UPDATE charges SET released = 1 WHERE id = ? AND NOT released", (charge,)).rowcount:

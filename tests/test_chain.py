@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+from eth_account import Account
 from eth_account.messages import _hash_eip191_message
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,6 +108,18 @@ def test_history_is_whole_after_a_stop_a_kill_and_a_torn_journal(tmp_path):
     with services(home) as stack:
         resume(stack)
         assert w.audit().rounds == 4
+
+
+def test_a_transaction_with_a_gap_in_its_nonce_leaves_nothing_behind(tmp_path):
+    with services(Home(tmp_path), ipfs=False) as stack:
+        stack.chain.fund([address_of(key := new_key())], 10**18)
+        before = (tmp_path / "chain/journal.jsonl").read_bytes()
+        fields = {"to": address_of(key), "gas": 21_000, "gasPrice": 10**10, "chainId": 31337, "nonce": 1}
+        with pytest.raises(Refused, match="too high"):
+            stack.chain.send(Account.sign_transaction(fields, key).raw_transaction.to_0x_hex())
+        assert (tmp_path / "chain/journal.jsonl").read_bytes() == before
+        stack.chain.send(Account.sign_transaction(fields | {"nonce": 0}, key).raw_transaction.to_0x_hex())
+        assert stack.chain.anvil.number("eth_getTransactionCount", address_of(key), "latest") == 1
 
 
 def test_a_changed_digit_in_the_journal_stops_the_chain(tmp_path):

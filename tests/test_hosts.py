@@ -9,7 +9,8 @@ from sklearn.datasets import load_digits
 from fedledger import BadInput, FedledgerError
 from fedledger.common.access import Access
 from fedledger.hosts.member import Member, Rewritten, Seen, Unknown, ask
-from fedledger.hosts.messages import Invite
+from fedledger.hosts.messages import Claim, Invite
+from fedledger.ledger.wallet import new_key, sign_text
 from fedledger.plan import WEI
 from fedledger.privacy.budget import BudgetSpent
 from support.deployment import AGGREGATORS, Deployment
@@ -63,7 +64,11 @@ def test_an_unclaimed_invite_opens_nothing_but_the_claim(d):
     d("owner", "invite", "late", "--role", "auditor", "--out", d.folder / "late.invite")
     invite = Invite.decode((d.folder / "late.invite").read_bytes())
     with pytest.raises(BadInput, match="does not answer that"):
-        ask(invite.gateway, Access(d.folder / "owner/certificate.pem", invite.token), "welcome", None)
+        ask(invite.gateway, access := Access(d.folder / "owner/certificate.pem", invite.token), "welcome", None)
+    proof = {"token_digest": "0" * 64, "signature": sign_text(new_key(), "0" * 64)}
+    claim = Claim(address="0x" + "9".zfill(40), recipient="age1" + "q" * 58, **proof)
+    with pytest.raises(BadInput, match="not signed by"):
+        ask(invite.gateway, access, "claim", claim)
 
 
 def test_rounds_run_once_the_owner_starts_and_status_says_who_is_up(d):
@@ -120,17 +125,19 @@ def test_money_comes_back_to_the_wei_after_leaving_and_closing(d):
     d("peer-2", "leave")
     more_rounds(d)
     assert "withdrew stake of 1 " in d("peer-2", "withdraw")["result"]
+    d("owner", "reinstate", "peer-2")
+    assert "has staked" in d("peer-2", "rejoin")["result"]
     assert "has been paid" in d("owner", "close")["result"]
     assert d.wait(lambda status: status["phase"] == "ended")["summary"].endswith("closed by the owner")
     assert d.nodes["peer-1"].wait(120) == 0
-    for name in "owner", "peer-1", "Hôpital Nord":
+    for name in "owner", "peer-1", "peer-2", "Hôpital Nord":
         d(name, "withdraw")
 
     def total(name, *kinds):
         return sum(item["amount_wei"] for item in d(name, "statement") if item["kind"] in kinds)
 
     assert total("peer-1", "earned") == total("peer-1", "withdrew pay") > 0
-    assert total("owner", "funded", "staked") == total("owner", "withdrew pay", "withdrew stake") == 78 * WEI
+    assert total("owner", "funded", "staked") == total("owner", "withdrew pay", "withdrew stake") == 79 * WEI
     assert Member(d.folder / "owner").contract().snapshot()[1] == 0
 
 
@@ -140,9 +147,17 @@ def test_an_auditor_who_joins_last_checks_the_rounds_under_both_reader_keys(d):
     assert audit["ok"] and audit["rounds"] == d("auditor", "status")["finalized"] and not audit["notes"]
 
 
+def test_a_revoked_member_is_a_stranger_and_an_aggregator_in_office_cannot_be_revoked(d):
+    d("owner", "revoke", "auditor")
+    with pytest.raises(Unknown):
+        d("auditor", "audit")
+    with pytest.raises(BadInput, match="in office"):
+        d("owner", "revoke", "agg-2")
+
+
 def test_a_member_stops_if_a_round_that_it_saw_is_gone(d):
     member = Member(d.folder / "peer-1")
-    member.save("seen.json", Seen(round=2, report="another"))
+    member.save("seen.json", Seen(round=2, result="another"))
     with pytest.raises(Rewritten, match="history was rewritten: this member saw round 2"):
         d("peer-1", "ledger", "peers")
     d.run("peer-1")

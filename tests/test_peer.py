@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -53,6 +54,24 @@ def test_the_budget_outlives_a_federation_and_refuses_one_too_many(world, tmp_pa
     submit(world(*plan), Budget(tmp_path / "budget"))
     with pytest.raises(BudgetSpent, match="ceiling of 8"):
         submit(world(*plan), Budget(tmp_path / "budget"))
+
+
+def test_a_round_that_is_served_again_with_another_base_cannot_pass_the_plans_epsilon(world, tmp_path, monkeypatch):
+    w, budget = world("privacy.mode=record", "training.rounds=2"), Budget(tmp_path / "budget")
+    monkeypatch.setattr(w.contract, "submit", lambda *_: None)
+    peer, base = Peer(w.federation, w.keys.peers[0], w.records[0], budget), w.federation.weights(w.current.base)
+    with pytest.raises(BudgetSpent, match="past 4"):
+        for other in "abc":
+            peer.submit(replace(w.current, base=other), base)
+    assert 3.9 < budget.spent(1e-5) <= 4
+
+
+def test_a_peer_that_left_does_not_stake_again_because_the_owner_says_so(world, tmp_path):
+    w = world("privacy.mode=record")
+    w.contract.send(w.peers[0], "leave")
+    w.contract.send(w.owner, "reinstate", w.peers[0].address)
+    assert w.history.members[w.peers[0].address].status == "admitted"
+    assert not Peer(w.federation, w.keys.peers[0], w.records[0], Budget(tmp_path / "budget")).is_unexpected
 
 
 def test_a_contract_with_more_rounds_than_the_plan_is_refused(world, monkeypatch):
