@@ -43,6 +43,8 @@ _SETTINGS = {
     "raftMinTimeout": 0.3,
     "raftMaxTimeout": 0.6,
     "leaderFallbackTimeout": 1.0,
+    "dnsCacheTime": 5.0,  # A container comes back at another address.
+    "dnsFailCacheTime": 5.0,
     "connectionRetryTime": 0.05,
     "sendBufferSize": 2**20,
     "recvBufferSize": 2**17,

@@ -73,7 +73,8 @@ class Ballot(Generic[R]):
         self._closed_at: float | None = None
         self._proposed_turn: int | None = None
         self._refused_at: dict[R, float] = {}
-        self._refusals: Counter[str] = Counter()
+        self._checks: Counter[str] = Counter()
+        self._carried: Finalize[R] | None = None
         self._logged: dict[R, tuple[int, float]] = {}
         self._on_chain: set[R] = set()
         self._finalize_at: float | None = None
@@ -86,6 +87,7 @@ class Ballot(Generic[R]):
         """Take in a vote whose signature has been checked. It may come early, late or twice."""
         if signer in self._votes and signer not in self._signatures(result):
             self._votes[signer].append((result, signature))
+            self._count(result, self._signatures(result))
 
     def signed(self, result: R, signature: bytes) -> None:
         self.heard(self._me, result, signature)
@@ -93,7 +95,6 @@ class Ballot(Generic[R]):
     def refused(self, result: R, now: float) -> None:
         """A refusal lapses, since its cause may be a file that had not arrived."""
         self._refused_at = {r: at for r, at in self._refused_at.items() if now - at < self._patience_s} | {result: now}
-        self._refusals.update(self._signatures(result).keys())
 
     def next(
         self, now: float, leading: bool, term: int
@@ -107,7 +108,7 @@ class Ballot(Generic[R]):
         hurried = now >= self._hurry_at
         return (
             self._finalize(now, leading)
-            or self._publish(now, term, impatient=turn > 0 or hurried or bool(self._refusals))
+            or self._publish(now, term, impatient=turn > 0 or hurried or bool(self._refused_at))
             or self._propose(turn, opens=leading or (hurried and self._on_duty))
             or self._verify(now, leading)
             or self._prepare()
@@ -117,23 +118,23 @@ class Ballot(Generic[R]):
         return {name: signature for name, votes in self._votes.items() for each, signature in votes if each == result}
 
     def _results(self) -> list[R]:
-        """Those of the replicas that were refused least come first, so that a liar cannot keep the others busy."""
-        return [
-            result for name in sorted(self._votes, key=self._refusals.__getitem__) for result, _ in self._votes[name]
-        ]
+        """Those of the replicas that were checked least come first, so that a liar cannot keep the others busy."""
+        return [result for name in sorted(self._votes, key=self._checks.__getitem__) for result, _ in self._votes[name]]
 
-    def _carried(self) -> R | None:
-        return next((r for r in self._results() if len(self._signatures(r)) > self._replicas // 2), None)
+    def _count(self, result: R, signatures: dict[str, bytes]) -> None:
+        """A quorum is kept apart from the votes, which a flood of others can push out."""
+        if self._carried is None and len(signatures) > self._replicas // 2:
+            self._carried = Finalize(result, dict(list(signatures.items())[: self._replicas // 2 + 1]))
 
     def _finalize(self, now: float, leading: bool) -> Finalize[R] | None:
-        if (result := self._carried()) is None:
+        if self._carried is None:
             return None
         if self._finalize_at is None:  # Only one transaction can succeed, so the leader goes first.
             self._finalize_at = now if leading else now + RESEND_S * (1 + self._place)
         if now < self._finalize_at:
             return None
         self._finalize_at = now + RESEND_S * self._replicas
-        return Finalize(result, dict(list(self._signatures(result).items())[: self._replicas // 2 + 1]))
+        return self._carried
 
     def _publish(self, now: float, term: int, impatient: bool) -> Publish[R] | None:
         for result, signature in self._votes[self._me]:
@@ -141,29 +142,29 @@ class Ballot(Generic[R]):
             if term and (term != logged_term or now - logged_at >= RESEND_S):
                 self._logged[result] = term, now
                 return Publish(result, signature, "raft")
-            if impatient and result not in self._on_chain and self._carried() is None:
+            if impatient and result not in self._on_chain and self._carried is None:
                 self._on_chain.add(result)
                 return Publish(result, signature, "chain")
         return None
 
     def _propose(self, turn: int, opens: bool) -> Propose | None:
-        if self._proposed_turn == turn or self._carried() is not None:
+        if self._proposed_turn == turn or self._carried is not None:
             return None
-        first = not self._votes[self._me] and (bool(self._refusals) or (opens and not self._results()))
+        first = not self._votes[self._me] and (bool(self._refused_at) or (opens and not self._results()))
         if first or (turn > 0 and turn % self._replicas == self._place):
             self._proposed_turn = turn
             return Propose()
         return None
 
     def _verify(self, now: float, leading: bool) -> Verify[R] | None:
-        if not self._results() or self._carried() is not None:
+        if not self._results() or self._carried is not None:
             return None
         if self._verify_at is None:
             self._verify_at = now if leading else now + self._wait_s
         for result in self._results() if now >= self._verify_at else ():
-            if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in self._signatures(
-                result
-            ):
+            signers = self._signatures(result)
+            if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in signers:
+                self._checks.update(signers.keys())
                 return Verify(result)
         return None
 

@@ -144,7 +144,10 @@ class Wallet:
                 return receipt
 
     def _terms(self) -> dict[str, int]:
-        return {"nonce": _mined_count(self._rpc, self.address), "gasPrice": _raised(self._rpc.number("eth_gasPrice"))}
+        """Only the base fee is marked up. A node's price holds the last tips, so a markup on those would compound."""
+        base_wei = int(self._rpc.call("eth_getBlockByNumber", "latest", False).get("baseFeePerGas") or "0x0", 16)
+        price_wei = self._rpc.number("eth_gasPrice") + base_wei // 4
+        return {"nonce": _mined_count(self._rpc, self.address), "gasPrice": price_wei}
 
 
 class _Slot:

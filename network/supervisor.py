@@ -15,6 +15,7 @@ from ..node.aggregator import Cluster
 from ..node.documents import Report, read
 from ..node.federation import Federation
 from ..node.queries import Ledger
+from ..node.status import summary
 from ..plan import LocalPlan
 from ..privacy.budget import BudgetSpent
 from . import jobs
@@ -121,35 +122,25 @@ class _Supervisor:
             self._stage, self._stage_since = stage, now
             self._remind_at = now + min(QUIET_S, history.terms.deadline_s / 2)
         waited_s = now - self._stage_since
-        if current and not current.closed:
-            self._steer_open(current, waited_s)
+        left_s = history.terms.deadline_s - waited_s if current and not current.closed else None
+        if current and left_s is not None and (reason := self._dead_end(current, left_s)):
+            self._send("close", f"too few peers: {reason}, and round.min_peers is {history.terms.min_peers}")
         elif not history.rounds and all(member.status == "active" for member in history.members.values()):
             self._send("start")
-        else:
-            whom = f"round {current.number}: waiting for the aggregators" if current else "waiting for peers to join"
-            self._remind(whom)
-            if waited_s > GIVE_UP * self._federation.plan.round.patience_s:
-                raise FedledgerError(f"{whom} for {waited_s:.0f} s. The logs in the run's folder say why.")
+        elif (waited_s if left_s is None else -left_s) > GIVE_UP * self._federation.plan.round.patience_s:
+            raise FedledgerError(f"{summary(history)}, for {waited_s:.0f} s. The logs in the run's folder say why.")
+        elif now > self._remind_at:
+            self._remind_at = now + REMIND_S
+            self._display.say(
+                summary(history) + ("" if left_s is None else f", {max(0, left_s):.0f} s to the deadline")
+            )
 
-    def _steer_open(self, current: Round, waited_s: float) -> None:
-        history, terms = self._history, self._history.terms
-        active = sum(member.status == "active" for member in history.members.values())
-        left_s, sent = terms.deadline_s - waited_s, len(current.submissions)
-        needs = f"and round.min_peers is {terms.min_peers}"
-        if active < terms.min_peers:
-            self._send("close", f"too few peers: {active} not suspended in round {current.number}, {needs}")
-        elif left_s < -1 and sent < terms.min_peers:
-            self._send("close", f"too few peers: {sent} answered by the deadline of round {current.number}, {needs}")
-        elif time.monotonic() > self._remind_at:
-            names = [member.name for member in history.awaited]
-            listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-            whom = f"{len(names)} of {len(names) + sent} peers ({listed})" if names else "absent peers to come back"
-            self._remind(f"round {current.number}: waiting for {whom}, {max(0, left_s):.0f} s to the deadline")
-
-    def _remind(self, message: str) -> None:
-        if time.monotonic() > self._remind_at:
-            self._remind_at = time.monotonic() + REMIND_S
-            self._display.say(message)
+    def _dead_end(self, current: Round, left_s: float) -> str | None:
+        """Why the open round can never close, if so."""
+        needed, sent = self._history.terms.min_peers, len(current.submissions)
+        if (active := sum(member.status == "active" for member in self._history.members.values())) < needed:
+            return f"{active} not suspended in round {current.number}"
+        return f"{sent} answered by the deadline of round {current.number}" if left_s < -1 and sent < needed else None
 
     def _show(self, finalized: Round) -> None:
         assert finalized.result is not None

@@ -66,6 +66,16 @@ def test_a_refusal_brings_an_own_proposal_through_the_chain():
     assert follower.next(0, False, 1) is None
 
 
+def test_a_flood_of_right_proposals_cannot_undo_a_quorum():
+    follower = closed("b")
+    follower.heard("a", "right", b"a")
+    follower.signed(follower.next(0, False, 0).result, b"b")
+    for other in range(100):
+        follower.heard("a", f"right {other}", b"a")
+    assert follower.next(0, False, 0) is None
+    assert follower.next(4, False, 0) == Finalize("right", {"a": b"a", "b": b"b"})
+
+
 def test_a_flood_of_lies_neither_fills_memory_nor_starves_an_honest_proposal():
     follower = closed("c")
     for lie in range(1000):

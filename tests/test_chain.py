@@ -122,6 +122,14 @@ def test_a_transaction_with_a_gap_in_its_nonce_leaves_nothing_behind(tmp_path):
         assert stack.chain.anvil.number("eth_getTransactionCount", address_of(key), "latest") == 1
 
 
+def test_the_gas_price_does_not_compound_from_one_wallet_to_the_next(tmp_path):
+    with services(Home(tmp_path), ipfs=False) as stack:
+        stack.chain.fund([address_of(key := new_key())], 10**20)
+        for _ in range(60):
+            Wallet(Rpc(stack.rpc), key).transfer(address_of(key), 1)
+        assert stack.chain.anvil.number("eth_gasPrice") < 5 * 10**9
+
+
 def test_a_changed_digit_in_the_journal_stops_the_chain(tmp_path):
     with killed_at_the_end(Home(tmp_path)) as stack:
         stack.chain.fund([address_of(new_key())], 0x777)
