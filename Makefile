@@ -2,19 +2,33 @@
 #   PYTHON=/path/to/python   the interpreter to build .venv from (3.11 or later)
 #   TORCH_INDEX=URL          PyTorch's CPU index, which saves several GB of CUDA libraries on Linux
 #   ARGS='...'               arguments for `fedledger run`, pytest or `forge test`
+#   SEED, ROUNDS, KILLS      for `make soak`: 0, 300 and 100 by default
+#   IMAGE=NAME               for `make test-compose`: test this image, and build none
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
 TOOLS := $(BIN)/python contracts/tools.py
 CANDIDATES := $(or $(PYTHON),python3 python3.14 python3.13 python3.12 python3.11)
 
-.PHONY: run test lint test-contract contract
+.PHONY: run test test-compose lint test-contract slither contract soak
 
 run: .venv/installed
 	@$(BIN)/fedledger run $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)
+
+test-compose: .venv/installed-dev
+	$(if $(IMAGE),,TORCH_INDEX='$(TORCH_INDEX)' docker compose build)
+	$(if $(IMAGE),FEDLEDGER_IMAGE='$(IMAGE)') $(BIN)/pytest tests/compose/scenarios.py $(ARGS)
+
+# Needs root, iproute2 and nftables.
+.PHONY: test-namespaces
+test-namespaces: .venv/installed-dev
+	$(BIN)/pytest tests/namespaces/test_deployment.py $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/python benchmarks/soak.py $(if $(SEED),--seed $(SEED)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(KILLS),--kills $(KILLS))
 
 # Pyright runs on Node.js. With ours on its path, it does not download another.
 lint: .venv/installed-dev
@@ -28,6 +42,9 @@ lint: .venv/installed-dev
 # The Forge tests deploy the compiled copy.
 test-contract: contract
 	$(TOOLS) forge test $(ARGS)
+
+slither: .venv/installed
+	$(TOOLS) slither --fail-medium
 
 contract: .venv/installed
 	$(BIN)/python contracts/build.py
