@@ -26,17 +26,19 @@ PATIENCE_S = 900
 # More rounds than the tests get through, so the owner closes it. The deadline is long enough for no peer to miss one.
 PLAN = """
 task = { name = "digits" }
-training = { rounds = 2000, steps = 1, batch = 128, lr = 0.5 }
+training = { rounds = 10000, steps = 1, batch = 128, lr = 0.5 }
 privacy = { epsilon = 6.0 }
 round = { deadline_s = 1800 }
 """
 PROBE = """
 import json, socket, sys
-def reaches(host, port):
+from concurrent.futures import ThreadPoolExecutor
+def reaches(target):
     with socket.socket() as probe:
-        probe.settimeout(3)
-        return probe.connect_ex((host, port)) == 0
-print(json.dumps([target for target in json.loads(sys.argv[1]) if reaches(*target)]))
+        probe.settimeout(5)
+        return probe.connect_ex(tuple(target)) == 0
+targets = json.loads(sys.argv[1])
+print(json.dumps([target for target, ok in zip(targets, ThreadPoolExecutor(32).map(reaches, targets)) if ok]))
 """
 
 
@@ -110,7 +112,7 @@ def started(folder, **settings):
         project.compose("up", "--detach", "--wait")
         yield project
     finally:
-        print(project.attempt("docker", "compose", "logs", "--tail", "40").stdout)  # Shown if a test has failed.
+        print(project.attempt("docker", "compose", "logs", "--tail", "15").stdout)  # Shown if a test has failed.
         project.compose("down", "--volumes", "--remove-orphans")
 
 
