@@ -9,9 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-# Pyright cannot follow the editable install that makes the repository's root the package.
-from fedledger.common.files import write  # pyright: ignore[reportMissingImports]
-from fedledger.network.programs import foundry, from_npm, node  # pyright: ignore[reportMissingImports]
+from fedledger.common.files import write
+from fedledger.network.programs import foundry, from_npm, node
 
 SOLC_VERSION = "0.8.39"
 SOLHINT_VERSION = "6.2.4"
