@@ -18,7 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from pysyncobj import SyncObj, SyncObjConf
+from pysyncobj.dns_resolver import globalDnsResolver
 from pysyncobj.journal import FileJournal
+from pysyncobj.monotonic import monotonic
 from pysyncobj.poller import POLL_EVENT_TYPE
 from pysyncobj.transport import TCPTransport
 
@@ -34,6 +36,7 @@ _MESSAGE = b"\0"  # pysyncobj's mark for an ordinary command. Here UTF-8 follows
 _NO_OP = b"\1"
 _TICK_S = 0.01
 _PING_S = 1.0
+_LOOK_UP_S = 2.0
 _SETTINGS = {
     "autoTick": False,
     "useFork": False,
@@ -43,8 +46,6 @@ _SETTINGS = {
     "raftMinTimeout": 0.3,
     "raftMaxTimeout": 0.6,
     "leaderFallbackTimeout": 1.0,
-    "dnsCacheTime": 5.0,  # A container comes back at another address.
-    "dnsFailCacheTime": 5.0,
     "connectionRetryTime": 0.05,
     "sendBufferSize": 2**20,
     "recvBufferSize": 2**17,
@@ -86,6 +87,7 @@ class RaftLog:
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="raft", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._follow_names, args=(others,), name="raft-names", daemon=True).start()
 
     @property
     def leading(self) -> bool:
@@ -110,6 +112,15 @@ class RaftLog:
             self._closed = True
         if threading.current_thread() is not self._thread:
             self._thread.join()
+
+    def _follow_names(self, others: Sequence[str]) -> None:
+        """A member may come back at another IP address. pysyncobj would look again after 10 min, and block to do so."""
+        resolver: Any = globalDnsResolver()
+        while not self._closed:
+            for host in {other.rpartition(":")[0] for other in others}:
+                with suppress(OSError):
+                    resolver._DnsCachingResolver__cache[host] = (monotonic(), [socket.gethostbyname(host)])
+            time.sleep(_LOOK_UP_S)
 
     def _run(self) -> None:
         while not self._closed:
