@@ -11,7 +11,9 @@ def audit(home: HomeOption = None, json: JsonOption = False) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
-    with opened(home) as (contract, blobs, reader_keys), Progress(console=Console(stderr=True), transient=True) as bar:
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+    with opened(home) as (contract, blobs, reader_keys), bar:
         keys, task = reader_keys(), bar.add_task("auditing", total=None)
         from ..node import auditor
 
