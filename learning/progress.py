@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from .agreement import Agreement
 
 FLOOR = 0.01  # Of the first loss. It caps a whole run at log2(101), under 6.7 halvings.
+CONVINCING = 10.0  # A round with less evidence in all pays only in part, or one lucky update would take it whole.
 
 
 def halvings(first_loss: float, best_loss: float, loss: float, agree: Agreement) -> float:
@@ -17,5 +18,5 @@ def halvings(first_loss: float, best_loss: float, loss: float, agree: Agreement)
 
 def scores(progress: float, evidence: Sequence[float]) -> list[float]:
     """Each peer's signed share of the progress."""
-    total = max(1.0, math.fsum(max(0.0, shown) for shown in evidence))
+    total = max(CONVINCING, math.fsum(max(0.0, shown) for shown in evidence))
     return [progress * shown / total for shown in evidence]

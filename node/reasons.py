@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..learning.progress import CONVINCING
 from ..ledger.history import History, Member, Round
 from ..plan import WEI
 from .documents import Line, Report, Verdict
@@ -40,8 +41,9 @@ def _judgement(report: Report, line: Line, scored: bool) -> Iterator[str]:
     if not scored:
         yield "The round had too few usable updates, so nothing was scored."
         return
+    total = sum(max(0.0, other.evidence) for other in report.lines)
     if line.evidence > 0:
-        share = line.evidence / sum(max(0.0, other.evidence) for other in report.lines)
+        share = line.evidence / total
         yield f"The update predicted the validation labels, with {share:.0%} of the round's evidence."
     elif line.evidence < 0:
         yield "The update pointed away from the validation labels."
@@ -49,6 +51,8 @@ def _judgement(report: Report, line: Line, scored: bool) -> Iterator[str]:
         yield "The update showed nothing new beyond chance."
     if line.evidence:
         yield f"The round brought {report.progress:g} halvings." if report.progress else "The loss did not improve."
+    if line.evidence > 0 and report.progress and total < CONVINCING:
+        yield f"With {total:g} points of evidence in all, of the {CONVINCING:g} needed, that is paid only in part."
     if not line.weight:
         yield "It was left out of the model."
 

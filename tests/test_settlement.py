@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedledger.learning import evidence
+from fedledger.learning import evidence, progress
 from fedledger.learning.agreement import Agreement, Mismatch
 from fedledger.learning.likelihood import Fit, calibrate
 from fedledger.learning.settlement import settle
@@ -112,6 +112,11 @@ def test_extreme_updates_from_everyone_give_finite_numbers(rule, value):
         updates = [Update(peer, 1, value * torch.randn(bench.network.size).sign()) for peer in "abc"]
         outcome = bench.advance(updates)
         assert outcome.model.weights.isfinite().all() and math.isfinite(outcome.loss)
+
+
+def test_one_lucky_update_does_not_take_a_quiet_round_whole():
+    assert progress.scores(1.0, [0.5, 0.0, -1.0]) == [0.05, 0.0, -0.1]
+    assert progress.scores(1.0, [30.0, 10.0]) == [0.75, 0.25]
 
 
 def test_too_few_updates_leave_everything_as_it_was():
