@@ -61,6 +61,10 @@ class Pay(Section):
     timeout_s: int = Field(default=30 * 86_400, ge=1, le=365 * 86_400)
 
     @property
+    def stake_wei(self) -> int:
+        return int(self.stake * WEI)
+
+    @property
     def pool_wei(self) -> int:
         """By default the pool covers any run, since none earns more than 6.7 halvings."""
         return int((7 * self.reward_per_halving if self.pool is None else self.pool) * WEI)

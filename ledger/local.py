@@ -53,10 +53,6 @@ class LocalChain:
                 self.fund([address], GRANT_WEI)
         return first
 
-    def check(self) -> None:
-        """Raise, with its last words, if Anvil has ended."""
-        self._child.check()
-
     def read(self, method: str, *params: Any) -> Any:
         """Anvil keeps no earlier state, so it refuses a read of the latest that a new block overtakes."""
         try:

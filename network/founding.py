@@ -35,7 +35,7 @@ def found(home: Home, plan: LocalPlan, task: Task, services: Services) -> tuple[
     owner, peers = Wallet(rpc, keys.owner), [address_of(key) for key in keys.peers]
     if address is None:
         aggregators = [address_of(key) for key in keys.aggregators]
-        funds_wei = GAS_MONEY_WEI + plan.pay.pool_wei + int(plan.pay.stake * WEI)
+        funds_wei = GAS_MONEY_WEI + plan.pay.pool_wei + plan.pay.stake_wei
         services.chain.fund([owner.address, *aggregators, *peers], funds_wei)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(plan.local.seed)

@@ -30,7 +30,7 @@ def terms_of(plan: Plan) -> Terms:
         rounds=plan.training.rounds,
         deadline_s=plan.round.deadline_s,
         min_peers=plan.round.min_peers,
-        stake_wei=int(plan.pay.stake * WEI),
+        stake_wei=plan.pay.stake_wei,
         reward_per_halving_wei=int(plan.pay.reward_per_halving * WEI),
         leave_delay_s=plan.pay.leave_delay_s,
         timeout_s=plan.pay.timeout_s,
