@@ -1,44 +1,51 @@
 """Reads a plan from TOML and `--set`, and names every problem in it with its key and its fix."""
 
-import json
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from .common import code
 from .common.errors import BadInput
-from .plan import DEFAULTS, MAX_PEERS, BehaviourName, LocalPlan, Section
+from .plan import DEFAULTS, MAX_PEERS, SECTIONS, LocalPlan
+from .plan.section import Section, Unknown, show, suggest
 
 MAX_BYTES = 100_000
 MAX_PRIVATE_STEPS = 200_000
 DEMO = {"local": {"behaviours": {"noise": 1, "flip-labels": 1}}}
 
-_SECTIONS: dict[str, Any] = {name: field.annotation for name, field in LocalPlan.model_fields.items()}
-
 
 def load_plan(path: str | Path | None = None, overrides: Sequence[str] = ()) -> LocalPlan:
     """The plan in a file, or the demonstration without one, changed by `section.key=value` overrides."""
-    given = _read(Path(path)) if path is not None else json.loads(json.dumps(DEMO))
+    return make_plan(DEMO if path is None else read_tables(Path(path)), path, overrides)
+
+
+def make_plan(given: Mapping[str, Any], path: str | Path | None = None, overrides: Sequence[str] = ()) -> LocalPlan:
+    """The plan that these tables describe. `path` is the file that they came from, which other paths start from."""
+    given, folder = deepcopy(dict(given)), (Path(path).parent if path else Path()).absolute()
     problems = [problem for override in overrides for problem in _override(given, override)]
     problems += _stray(given)
-    tables = {name: table if isinstance(table := given.get(name), dict) else {} for name in _SECTIONS}
+    tables = {name: table if isinstance(table := given.get(name), dict) else {} for name in SECTIONS}
     sections: dict[str, Any] = {}
     for name, table in _with_defaults(tables).items():
         try:
-            sections[name] = _SECTIONS[name].model_validate(table)
+            sections[name] = SECTIONS[name].model_validate(table)
         except ValidationError as failure:
             problems += (_explain(name, error) for error in failure.errors())
     problems += _conflicts(sections)
     if problems:
         raise BadInput("\n".join(f"{path}: {problem}" if path else problem for problem in problems))
-    return LocalPlan(**sections)
+    aggregation = sections["aggregation"]
+    names = [sections["task"].name, aggregation.rule, aggregation.scorer, sections["pay"].payout]
+    files = {code.file_of(name) for name in [*names, *sections["local"].cast] if code.is_reference(name)}
+    return LocalPlan(**sections, folder=folder, code={file: code.allow(folder / file) for file in sorted(files)})
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_tables(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -57,7 +64,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _override(given: dict[str, Any], override: str) -> Iterator[str]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not (key and equals):
-        yield f"--set {_show(override)} should have the form KEY=VALUE, as in --set privacy.epsilon=2."
+        yield f"--set {show(override)} should have the form KEY=VALUE, as in --set privacy.epsilon=2."
         return
     *path, last = key.split(".")
     for name in path:
@@ -72,8 +79,8 @@ def _override(given: dict[str, Any], override: str) -> Iterator[str]:
 
 def _stray(given: Mapping[str, Any]) -> Iterator[str]:
     for name, table in given.items():
-        if name not in _SECTIONS:
-            yield f"there is no section {_show(name)}. {_elsewhere(name) or _suggest(name, _SECTIONS)}"
+        if name not in SECTIONS:
+            yield f"there is no section {show(name)}. {_elsewhere(name) or suggest(name, SECTIONS)}"
         elif not isinstance(table, dict):
             yield f"{name} is a section: write [{name}] on a line of its own, with its keys below."
 
@@ -93,7 +100,7 @@ def _conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
     """Problems between keys, among the sections that are sound on their own."""
     task, training, privacy, rules, local = map(sections.get, ("task", "training", "privacy", "round", "local"))
     if task and task.model not in (models := DEFAULTS[task.name].models):
-        yield f"[task] model = {_show(task.model)} does not fit {task.name}. {_suggest('', models)}"
+        yield f"[task] model = {show(task.model)} does not fit {task.name}. {suggest('', models)}"
     if training and privacy and privacy.mode != "off" and training.rounds * training.steps > MAX_PRIVATE_STEPS:
         yield f"[training] rounds times steps is at most {MAX_PRIVATE_STEPS:,} with privacy on. Lower one of them."
     if local and not 1 <= len(local.cast) <= MAX_PEERS:
@@ -103,29 +110,21 @@ def _conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _explain(name: str, error: ErrorDetails) -> str:
-    section: type[Section] = _SECTIONS[name]
+    section: type[Section] = SECTIONS[name]
     key, value = str(error["loc"][0]), error["input"]
     if error["type"] == "extra_forbidden":
-        return f"[{name}] has no key {_show(key)}. {_elsewhere(key) or _suggest(key, section.model_fields)}"
+        return f"[{name}] has no key {show(key)}. {_elsewhere(key) or suggest(key, section.model_fields)}"
+    cause = error.get("ctx", {}).get("error")
     if error["loc"][-1] == "[key]":
-        return f"[{name}] {key} has no {_show(value)}. {_suggest(value, get_args(BehaviourName))}"
-    setting = f"[{name}] {'.'.join(map(str, error['loc']))} = {_show(value)}"
+        return f"[{name}] {key} has no {show(value)}. {cause}"
+    setting = f"[{name}] {'.'.join(map(str, error['loc']))} = {show(value)}"
+    if isinstance(cause, Unknown):
+        return f"{setting} is not known. {cause}"
     if error["type"] == "literal_error":
-        return f"{setting} is not known. {_suggest(value, get_args(section.model_fields[key].annotation))}"
+        return f"{setting} is not known. {suggest(value, get_args(section.model_fields[key].annotation))}"
     return f"{setting}: {error['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}."
 
 
 def _elsewhere(key: str) -> str | None:
-    homes = [name for name, section in _SECTIONS.items() if key in section.model_fields]
+    homes = [name for name, section in SECTIONS.items() if key in section.model_fields]
     return f"That key belongs under [{homes[0]}]: {homes[0]}.{key}." if homes else None
-
-
-def _suggest(wrong: object, choices: Iterable[object]) -> str:
-    names = [str(choice) for choice in choices]
-    close = get_close_matches(str(wrong).strip().lower()[:100], names, n=1)
-    return f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(names)}."
-
-
-def _show(value: object) -> str:
-    text = json.dumps(value, default=str, ensure_ascii=False)
-    return text if len(text) <= 60 else f"{text[:60]}..."

@@ -2,7 +2,7 @@
 
 import typer
 
-from . import audit, ledger, member, nodes, owner, run, status
+from . import audit, check, experiment, ledger, member, models, new, nodes, owner, run, status
 
 app = typer.Typer(
     help="Train one model across organisations, with privacy, contribution scores and pay that anyone can audit.",
@@ -10,7 +10,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for group, commands in {
-    "On one machine": [run.run, ledger.serve],
+    "On one machine": [new.new, run.run, experiment.experiment, ledger.serve],
+    "The model": models.COMMANDS,
     "Reading": [status.status, audit.audit],
     "Owner": [
         owner.create,
@@ -23,13 +24,13 @@ for group, commands in {
         owner.close,
     ],
     "Members": [
+        check.check,
         member.join,
         nodes.node,
         member.withdraw,
         member.statement,
         member.leave,
         member.rejoin,
-        member.predict,
         member.approve,
     ],
     "Services": [nodes.chain, nodes.ipfs],

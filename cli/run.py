@@ -59,7 +59,7 @@ class _Progress:
     def round_done(self, report: "Report", rounds: int, elapsed_s: float) -> None:
         counts = Counter(line.verdict for line in report.lines)
         updates = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-        metrics = f"validation accuracy {report.accuracy:.1%}, loss {report.loss:.3f}"
+        metrics = f"validation accuracy {report.metrics['accuracy']:.1%}, loss {report.loss:.3f}"
         say(f"round {report.round:>{len(str(rounds))}}/{rounds} at {elapsed_s:.1f} s: {metrics}, updates: {updates}")
 
 

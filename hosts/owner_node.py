@@ -39,7 +39,7 @@ class OwnerNode:
         self._owner, self._plan = owner, owner.identity.plan
         self._registry = Registry(owner)
         self._settings = self._registry.settings
-        self._task = load_task(self._plan.task, seed=0)
+        self._task = load_task(self._plan, seed=0)
         self._history: History | None = None
         self._said: set[str] = set()
         self._presence: set[str] = set()

@@ -13,7 +13,8 @@ from ..learning.tasks import Records, load_task
 from ..learning.weights import Network, parse
 from ..ledger import abi
 from ..node.federation import Federation, encode_model
-from ..node.peer import Peer, attend, cost_of
+from ..node.peer import Peer, attend
+from ..node.trainer import cost_of
 from ..plan import Plan
 from ..privacy.budget import Budget
 from .member import Member, NotYet, Source
@@ -46,25 +47,25 @@ def run(member: Member) -> None:
 
 def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[str, Any]:
     """What a plan would cost a peer's data set. Raises `BudgetSpent` if that passes its ceiling."""
-    records, budget = len(_records(plan, source).y), _budget(home, source)
+    records, budget = _records(plan, source), _budget(home, source)
     cost = cost_of(plan, records)
     spent, after, ceiling = budget.spent(cost.delta), budget.check(contract or "", cost), budget.ceiling
     figures = {"spent": spent, "asked": cost.epsilon, "after": after, "ceiling": ceiling, "left": ceiling - after}
-    return {"records": records} | {name: value if value < math.inf else None for name, value in figures.items()}
+    return {"records": len(records)} | {name: value if value < math.inf else None for name, value in figures.items()}
 
 
 def predict(member: Member, file: Path) -> list[int]:
     """Each record's class, by the last model that this peer verified. It needs no network."""
     if not (member.path / MODEL).exists():
         raise BadInput(f"{member.identity.name} has no model yet. Its node keeps the latest that it has seen.")
-    task = load_task(member.identity.plan.task, seed=0)
+    task = load_task(member.identity.plan, seed=0)
     network = Network(task.model())
     weights = network.decode(parse((member.path / MODEL).read_bytes())[1])
     return network.outputs(weights, read_inputs(file, task)).argmax(1).tolist()
 
 
 def _records(plan: Plan, source: Source) -> Records:
-    task = load_task(plan.task, seed=0)
+    task = load_task(plan, seed=0)
     if source.file:
         return read_records(source.file, task)
     assert source.shard is not None

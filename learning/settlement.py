@@ -1,13 +1,20 @@
 """The outcome of one round. The leader proposes it, followers check it, and the auditor replays it."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..common.code import choose
 from ..plan import Plan
-from . import evidence, progress
+from . import evidence
 from .agreement import Agreement
 from .bounding import clip
+from .halvings import halvings
+from .inputs import RoundInputs
+from .metrics import figures
+from .payouts import PAYOUTS, Merits
 from .rules import RULES
+from .scorers import SCORERS
 from .standing import is_harmful, standings_after
 from .state import Memory, Model, State, Update, anchors_after
 
@@ -27,7 +34,7 @@ class Outcome:
     model: Model
     memory: Memory
     loss: float
-    accuracy: float
+    metrics: dict[str, float]
     progress: float
     shares: dict[str, Share]
 
@@ -36,22 +43,29 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
     """Aggregate and score the usable updates, in whatever order they came. Too few leave the model as it is."""
     base, memory = state.base, state.memory
     if len(updates) < plan.round.min_peers:
-        return Outcome(base, memory, _loss(base, agree), _accuracy(base, agree), 0.0, {})
+        return Outcome(base, memory, _loss(base, agree), _metrics(base, agree), 0.0, {})
+    scorer = choose(plan.aggregation.scorer, SCORERS, plan.code)
+    rule = choose(plan.aggregation.rule, RULES, plan.code)
+    payout = choose(plan.pay.payout, PAYOUTS, plan.code)
 
     updates = sorted(updates, key=lambda update: update.peer.lower())
-    peers = [update.peer for update in updates]
+    peers, sizes = [update.peer for update in updates], [float(update.records) for update in updates]
     clipped = clip(updates, agree)
-    shown = evidence.weigh(state, clipped, agree)
-    standings = standings_after(memory, dict(zip(peers, shown, strict=True)))
-    step = RULES[plan.aggregation.rule](base, updates, clipped, standings, agree)
-    model = step.model
+    tested = evidence.weigh(state, clipped, agree)
+    standings = standings_after(memory, dict(zip(peers, tested, strict=True)))
+    inputs = RoundInputs(plan, number, state, agree, updates, clipped, sizes, tested, [standings[p] for p in peers])
+
+    shown = scorer.weigh(inputs)
+    favoured = [size * favour for size, favour in zip(sizes, payout.favour(inputs, shown), strict=True)]
+    step = rule.combine(replace(inputs, sizes=favoured))
 
     first_loss = _loss(base, agree) if memory.first_loss is None else memory.first_loss
     best_loss = first_loss if memory.best_loss is None else memory.best_loss
-    loss = _loss(model, agree)
-    halvings = progress.halvings(first_loss, best_loss, loss, agree)
-    harmful = [is_harmful(standings[peer]) for peer in peers]
-    shares = dict(zip(peers, map(Share, shown, step.weights, progress.scores(halvings, shown), harmful), strict=True))
+    loss = _loss(step.model, agree)
+    progress = halvings(first_loss, best_loss, loss, agree)
+    harmful = [is_harmful(standing) for standing in inputs.standings]
+    booking = payout.book(inputs, Merits(shown, shares_of(shown, scorer.convincing), step.weights, harmful, progress))
+    shares = map(Share, shown, step.weights, booking.scores, booking.suspended or harmful)
 
     memory = Memory(
         anchors=anchors_after(memory.anchors, number, len(base.weights)),
@@ -59,14 +73,22 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
         best_loss=min(best_loss, loss),
         # A suspended peer that the owner reinstates starts afresh.
         standings={peer: standing for peer, standing in standings.items() if not is_harmful(standing)},
+        notes=booking.notes,
     )
-    return Outcome(model, memory, loss, _accuracy(model, agree), halvings, shares)
+    return Outcome(
+        step.model, memory, loss, _metrics(step.model, agree), progress, dict(zip(peers, shares, strict=True))
+    )
+
+
+def shares_of(shown: Sequence[float], convincing: float) -> list[float]:
+    total = max(convincing, math.fsum(max(0.0, value) for value in shown)) or math.inf
+    return [value / total for value in shown]
 
 
 def _loss(model: Model, agree: Agreement) -> float:
     return agree.one("the validation loss", model.fit.loss, slack=1e-6)
 
 
-def _accuracy(model: Model, agree: Agreement) -> float:
-    accuracy, close = model.validation.accuracy(model.logits)
-    return agree.one("the validation accuracy", accuracy, slack=close)
+def _metrics(model: Model, agree: Agreement) -> dict[str, float]:
+    found = figures(model.logits, model.validation.y)
+    return {name: agree.one(f"the validation {name}", value, slack=doubt) for name, (value, doubt) in found.items()}

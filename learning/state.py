@@ -28,6 +28,8 @@ class Memory(Data):
     first_loss: float | None = None
     best_loss: float | None = None
     standings: dict[str, Standing] = Field(default_factory=dict)
+    notes: dict[str, float] = Field(default_factory=dict)
+    """The payout's own."""
 
     def standing(self, peer: str) -> Standing:
         return self.standings.get(peer) or Standing()
@@ -45,6 +47,9 @@ class Model:
     @cached_property
     def fit(self) -> Fit:
         return calibrate(self.logits, self.validation.y)
+
+    def moved(self, change: Tensor) -> "Model":
+        return Model(self.weights + change, self.validation)
 
     def gradient(self) -> Tensor:
         """Of the calibrated validation loss, in the weights."""
@@ -71,6 +76,8 @@ class Update:
     peer: str
     records: int
     change: Tensor
+    bid: float = 0.0
+    """The price that the peer asks for it, in ether."""
 
 
 def anchors_after(anchors: list[int], number: int, size: int) -> list[int]:

@@ -6,7 +6,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from .tasks import Records
+from .records import Records, arguments
 from .weights import Network
 
 
@@ -15,7 +15,7 @@ def plain_gradients(model: nn.Module, records: Records, batch: int) -> Iterator[
     weights = list(model.parameters())
     while True:
         for rows in torch.randperm(len(records.y)).split(batch):
-            loss = nn.functional.cross_entropy(model(records.x.index_select(0, rows)), records.y[rows])
+            loss = nn.functional.cross_entropy(model(*arguments(records.take(rows).x)), records.y[rows])
             yield torch.autograd.grad(loss, weights)
 
 

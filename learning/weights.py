@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..common.files import Unreadable
+from .records import Inputs, chunks
 
 CHUNK = 500  # Records in one pass, which bounds the memory of its activations.
 
@@ -36,20 +37,20 @@ class Network:
             weight.detach().copy_(part.view(weight.shape))
 
     @torch.no_grad()
-    def outputs(self, weights: Tensor, x: Tensor) -> Tensor:
+    def outputs(self, weights: Tensor, x: Inputs) -> Tensor:
         """The logits, one row for each record. They are finite whatever the weights."""
         self.load(weights)
         self.module.eval()
-        return torch.cat([self.module(part) for part in x.split(CHUNK)]).nan_to_num_().clamp_(-1e9, 1e9)
+        return torch.cat([self.module(*part) for part in chunks(x, CHUNK)]).nan_to_num_().clamp_(-1e9, 1e9)
 
-    def pull_back(self, weights: Tensor, x: Tensor, slopes: Tensor) -> Tensor:
+    def pull_back(self, weights: Tensor, x: Inputs, slopes: Tensor) -> Tensor:
         """The gradient in the weights of a function whose gradient in the outputs is `slopes`."""
         self.load(weights)
         self.module.eval()
         total = torch.zeros_like(weights)
-        for part, slope in zip(x.split(CHUNK), slopes.split(CHUNK), strict=True):
+        for part, slope in zip(chunks(x, CHUNK), slopes.split(CHUNK), strict=True):
             # Passing the slopes as `grad_outputs` would make torch import sympy, which takes over a second.
-            gradients = torch.autograd.grad((self.module(part) * slope).sum(), list(self.module.parameters()))
+            gradients = torch.autograd.grad((self.module(*part) * slope).sum(), list(self.module.parameters()))
             total += torch.cat([gradient.flatten() for gradient in gradients])
         return total.nan_to_num_(0, 0, 0)
 

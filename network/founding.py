@@ -4,6 +4,7 @@ import secrets
 
 import torch
 
+from ..learning.population import seats
 from ..learning.tasks import Task
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
@@ -50,6 +51,8 @@ def found(home: Home, plan: LocalPlan, task: Task, services: Services) -> tuple[
     for number, address in enumerate(history.aggregators, 1):
         if address not in history.names:
             contract.send(owner, "setName", address, f"aggregator-{number}", gas=100_000)
-    admitted, records = history.members, len(task.labels()) // count
-    contract.admit(owner, [(peer, records, f"peer-{i}") for i, peer in enumerate(peers, 1) if peer not in admitted])
+    everyone = enumerate(zip(peers, seats(plan.local, task), strict=True), 1)
+    contract.admit(
+        owner, [(peer, seat.size, f"peer-{i}") for i, (peer, seat) in everyone if peer not in history.members]
+    )
     return contract, owner

@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 
 from ..common.errors import BadInput
 from ..common.files import Document, Unreadable, make_private, write
-from ..plan import LocalPlan
+from ..plan import SECTIONS, LocalPlan
 
 QUERY_WAIT_S = 600
 
@@ -159,6 +159,6 @@ def _runs() -> Path:
 
 
 def _differences(stored: LocalPlan, given: LocalPlan) -> list[str]:
-    old, new = stored.model_dump(), given.model_dump()
+    old, new = (plan.model_dump(include=set(SECTIONS)) for plan in (stored, given))
     changed = [f"{name}.{key} = {value}" for name in old for key, value in old[name].items() if value != new[name][key]]
     return changed or (["its behaviours in another order"] if stored.local.cast != given.local.cast else [])

@@ -1,11 +1,10 @@
 """What the processes of a local run do."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..learning.behaviours import BEHAVIOURS, honest
-from ..learning.split import deal
+from ..learning.population import seats
 from ..learning.tasks import load_task
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
@@ -14,8 +13,8 @@ from ..node.aggregator import Aggregator, Cluster
 from ..node.federation import Federation
 from ..node.peer import Peer, attend
 from ..plan import LocalPlan
-from ..privacy.budget import Budget
 from ..storage.blobs import Blobs
+from .budgets import budget_for
 from .home import Home
 from .roster import enrolled
 
@@ -46,14 +45,12 @@ def host_peers(home: Home, name: str, endpoints: Endpoints, plan: LocalPlan, key
 
 def _host_peers(home: Home, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str]) -> None:
     federation, watch = endpoints.connect()
-    local, task = plan.local, load_task(plan.task, plan.local.seed)
-    cast, peers = local.cast, []
-    shards = deal(task.labels(), len(cast), local.alpha, local.seed)
+    everyone, peers = seats(plan.local, load_task(plan, plan.local.seed)), []
     for place, key in keys.items():
-        # The built-in tasks are public data, so each run has budgets of its own.
-        budget = Budget(home.path / "budgets" / f"peer-{place + 1}.sqlite", local.ceiling or math.inf)
-        peer = Peer(federation, key, task.train(shards[place]), budget, BEHAVIOURS.get(cast[place], honest))
-        if cast[place] != "silent":
+        seat = everyone[place]
+        budget = budget_for(home, plan, place, seat)
+        peer = Peer(federation, key, seat.records(), budget, BEHAVIOURS.get(seat.behaviour, honest))
+        if seat.behaviour != "silent":
             peers.append(peer)
         elif not watch.history.rounds and peer.is_unexpected:
             peer.join()

@@ -34,7 +34,7 @@ def supervise(
     home: Home, plan: LocalPlan, services: Services, display: Display, started: float, done: dict[int, float]
 ) -> RunResult:
     """`done` has the time at which each round ended, and outlasts a call that fails."""
-    task = load_task(plan.task, plan.local.seed)
+    task = load_task(plan, plan.local.seed)
     contract, owner = found(home, plan, task, services)
     home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
     display.say(f"ledger: --rpc {services.rpc} --contract {contract.address} --ipfs {services.ipfs}")
@@ -45,10 +45,10 @@ def supervise(
         _Supervisor(federation, watch, owner, processes, display, started, done).run()
 
     ends = list(done.values())
-    history, ledger, (x, y) = federation.history, Ledger(federation.contract, federation.blobs), task.test()
-    outputs = federation.network.outputs(federation.weights(history.model(len(history.finalized))), x)
+    history, ledger, test = federation.history, Ledger(federation.contract, federation.blobs), task.test()
+    outputs = federation.network.outputs(federation.weights(history.model(len(history.finalized))), test.x)
     result = RunResult(
-        accuracy=round(float((outputs.argmax(1) == y).double().mean()), 4),
+        accuracy=round(float((outputs.argmax(1) == test.y).double().mean()), 4),
         rounds=ledger.rounds(),
         peers=[LocalPeer(**vars(p), behaviour=b) for p, b in zip(ledger.peers(), plan.local.cast, strict=True)],
         first_round_done_s=round(ends[0], 3) if ends else None,

@@ -36,6 +36,7 @@ class Line(Data):
     verdict: Verdict
     size_bytes: int
     records: int
+    bid: float
     evidence: float
     weight: float
 
@@ -48,7 +49,8 @@ class Report(Document):
     workings: Cid
     """The agreed numbers, which are sealed since they would let a peer probe the validation set."""
     loss: float
-    accuracy: float
+    metrics: dict[str, float]
+    """On the validation set."""
     progress: float
     lines: list[Line]
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..common.errors import FedledgerError
 from ..common.files import Document
+from ..learning.recipe import Recipe
 from ..learning.tasks import load_task
 from ..learning.weights import Network, WrongTensors, parse
 from ..ledger.contract import Contract
@@ -48,7 +49,8 @@ class Federation:
         self.plan = self.charter.plan
         if self.history.terms != terms_of(self.plan):  # More rounds would spend more privacy than the plan says.
             raise FedledgerError("the contract's terms are not those of the published plan")
-        self.network = Network(load_task(self.plan.task, seed=0).model())  # This member's own copy of the code.
+        self.network = Network(load_task(self.plan, seed=0).model())  # This member's own copy of the code.
+        self.recipe = Recipe()
         self.fetch_s = 5 + self.network.max_file_bytes / 1e6
         """How long a model or an update may take to arrive."""
 

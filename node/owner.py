@@ -36,7 +36,9 @@ def create(
 
     Only the holders of `reader`'s key can open the validation set.
     """
-    sealed = seal(safetensors.torch.save(validation._asdict(), {"fedledger": str(VALIDATION_FORMAT)}), reader)
+    sealed = seal(
+        safetensors.torch.save({"x": validation.x, "y": validation.y}, {"fedledger": str(VALIDATION_FORMAT)}), reader
+    )
     charter = Charter(plan=plan, reader=reader, validation=blobs.add(sealed), validation_bytes=len(sealed))
     network = Network(model)
     published, first_model = blobs.add(charter.encode()), blobs.add(encode_model(network, network.weights()))

@@ -3,34 +3,22 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 
 from torch import Tensor
 
 from ..learning.behaviours import Behaviour, honest
 from ..learning.tasks import Records
-from ..learning.training import descend, plain_gradients
 from ..ledger.history import Round
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
-from ..plan import Plan
-from ..privacy.accountant import calibrate
-from ..privacy.budget import Budget, Cost
-from ..privacy.dpsgd import private_gradients
+from ..privacy.budget import Budget
 from ..privacy.randomness import Randomness
 from .federation import Federation
+from .trainer import Trainer
 from .updates import header_for, pack
 
 log = logging.getLogger(__name__)
-
-
-def cost_of(plan: Plan, records: int) -> Cost:
-    """What all of a plan's rounds cost a peer with so many records."""
-    training, privacy = plan.training, plan.privacy
-    steps, rate = training.rounds * training.steps, min(1.0, training.batch / records)
-    mechanism = None if privacy.mode == "off" else calibrate(privacy.epsilon, privacy.delta, rate, steps)
-    return Cost(mechanism, steps, privacy.delta)
 
 
 class Peer:
@@ -42,10 +30,10 @@ class Peer:
         self._wallet = Wallet(self._contract.rpc, key)
         self._records, self._budget, self._behaviour = records, budget, behaviour
         self._name = self._contract.address
-        whole = cost_of(federation.plan, len(records.y))
-        budget.check(self._name, whole)
-        self._cost = replace(whole, steps=federation.plan.training.steps)
-        self._agreed = federation.plan.privacy.epsilon if whole.mechanism else math.inf
+        self._trainer = Trainer(federation.plan, federation.network, federation.recipe, records)
+        budget.check(self._name, self._trainer.whole)
+        self._cost = self._trainer.each
+        self._agreed = federation.plan.privacy.epsilon if self._cost.mechanism else math.inf
         self._member = self._history.members[self._wallet.address]
 
     @property
@@ -66,21 +54,14 @@ class Peer:
 
         def produce() -> bytes:
             header = header_for(self._federation, current, self._wallet.address, len(self._records.y))
-            change = self._behaviour(partial(self._train, base), self._records, base)
+            train = partial(self._trainer.train, current.number, base, randomness=Randomness())
+            change = self._behaviour(train, self._records, base)
             return pack(self._federation, current, header, change)
 
         sealed = self._budget.release(self._name, f"{current.number}:{current.base}", self._cost, produce, self._agreed)
         spent = self._budget.spent(self._cost.delta, self._name)
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)
         log.info("round %d: %s submitted, at epsilon %.3f", current.number, self._member.name, spent)
-
-    def _train(self, base: Tensor, records: Records) -> Tensor:
-        network, training, mechanism = self._federation.network, self._federation.plan.training, self._cost.mechanism
-        if mechanism is None:
-            gradients = plain_gradients(network.module, records, training.batch)
-        else:
-            gradients = private_gradients(network.module, *records, mechanism, Randomness())
-        return descend(network, base, gradients, training.steps, training.lr)
 
 
 def attend(

@@ -178,7 +178,7 @@ def _round(finalized: Round, report: Report | None, gas: int) -> RoundSummary:
         round=finalized.number,
         updates=len(finalized.submissions),
         loss=report.loss if report else None,
-        accuracy=report.accuracy if report else None,
+        accuracy=report.metrics.get("accuracy") if report else None,
         progress=report.progress if report else None,
         paid=sum(finalized.paid_wei.values()) / WEI,
         gas=gas,

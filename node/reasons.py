@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..learning.progress import CONVINCING
+from ..learning.scorers.evidence import Evidence
 from ..ledger.history import History, Member, Round
 from ..plan import WEI
 from .documents import Line, Report, Verdict
@@ -51,8 +51,8 @@ def _judgement(report: Report, line: Line, scored: bool) -> Iterator[str]:
         yield "The update showed nothing new beyond chance."
     if line.evidence:
         yield f"The round brought {report.progress:g} halvings." if report.progress else "The loss did not improve."
-    if line.evidence > 0 and report.progress and total < CONVINCING:
-        yield f"With {total:g} points of evidence in all, of the {CONVINCING:g} needed, that is paid only in part."
+    if line.evidence > 0 and report.progress and total < Evidence.convincing:
+        yield f"With {total:g} points of evidence, of the {Evidence.convincing:g} needed, it is paid only in part."
     if not line.weight:
         yield "It was left out of the model."
 

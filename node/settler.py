@@ -167,6 +167,7 @@ def _report(current: Round, findings: Mapping[str, Finding], outcome: Outcome, m
                 verdict=finding.verdict,
                 size_bytes=finding.size_bytes,
                 records=finding.update.records if finding.update else 0,
+                bid=finding.update.bid if finding.update else 0.0,
                 evidence=share.evidence,
                 weight=round(share.weight, 6),
             )
@@ -177,7 +178,7 @@ def _report(current: Round, findings: Mapping[str, Finding], outcome: Outcome, m
         model=model,
         workings=workings,
         loss=round(outcome.loss, 4),
-        accuracy=round(outcome.accuracy, 4),
+        metrics={name: round(value, 4) for name, value in outcome.metrics.items()},
         progress=round(outcome.progress, 4),
         lines=lines,
     )

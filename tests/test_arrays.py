@@ -8,9 +8,9 @@ from sklearn.datasets import load_digits
 from fedledger import BadInput
 from fedledger.learning.arrays import read_records
 from fedledger.learning.tasks import load_task
-from fedledger.plan import Task
+from fedledger.planfile import make_plan
 
-TASK = load_task(Task(model="linear"), 0)
+TASK = load_task(make_plan({}), 0)
 X, Y = (part[:20] for part in load_digits(return_X_y=True))
 
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedledger import BadInput
-from fedledger.plan import WEI, LocalPlan
+from fedledger.plan import SECTIONS, WEI, LocalPlan
 from fedledger.planfile import load_plan
 
 CLEAN = '[task]\nname = "fashion-mnist"\n[privacy]\nepsilon = 2.5\n[local]\npeers = 3\n'
-KEYS = [f"{name}.{key}" for name, field in LocalPlan.model_fields.items() for key in field.annotation.model_fields]
+KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 
 
 @pytest.fixture

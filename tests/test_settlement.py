@@ -8,10 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedledger.learning import evidence, progress
+from fedledger.learning import evidence
 from fedledger.learning.agreement import Agreement, Mismatch
 from fedledger.learning.likelihood import Fit, calibrate
-from fedledger.learning.settlement import settle
+from fedledger.learning.scorers import Evidence
+from fedledger.learning.settlement import settle, shares_of
 from fedledger.learning.split import deal
 from fedledger.learning.state import MAX_RANK, Memory, Model, State, Update, anchors_after
 from fedledger.learning.tasks import Records, load_task
@@ -26,7 +27,7 @@ class Bench:
     def __init__(self, *overrides):
         torch.manual_seed(0)
         self.plan = load_plan(None, overrides)
-        task = load_task(self.plan.task, 0)
+        task = load_task(self.plan, 0)
         self.network = Network(task.model())
         self.shards = [task.train(rows) for rows in deal(task.labels(), 4, None, 0)]
         self.state = State(Memory(), {0: Model(self.network.weights(), Validation(self.network, task.validation()))})
@@ -64,7 +65,7 @@ def same(a, b):
 def test_honest_peers_share_the_progress_and_cheats_get_none(rule):
     bench, scores = Bench(f"aggregation.rule={rule}"), {}
     for _ in range(3):
-        base, (x, y) = bench.state.base.weights, bench.shards[0]
+        base, x, y = bench.state.base.weights, bench.shards[0].x, bench.shards[0].y
         cheats = {"flip": bench.train(Records(x, 9 - y)), "replay": base.clone(), "zero": torch.zeros_like(base)}
         outcome = bench.advance(bench.updates(**cheats))
         assert sum(max(0, share.score) for share in outcome.shares.values()) <= outcome.progress + 1e-12
@@ -84,7 +85,7 @@ def test_a_peer_that_pulls_the_other_way_loses_its_weight_and_is_suspended():
 def test_a_trusted_peer_that_turns_is_screened_out_at_once():
     bench = Bench()
     bench.advance(bench.updates(turncoat=bench.train(bench.shards[0])))
-    x, y = bench.shards[0]
+    x, y = bench.shards[0].x, bench.shards[0].y
     honest = [replace(update, records=30) for update in bench.updates()]
     shares = bench.settle([*honest, Update("turncoat", 100, bench.train(Records(x, 9 - y)))]).shares
     assert [peer for peer, share in shares.items() if not share.weight] == ["turncoat"]
@@ -115,8 +116,8 @@ def test_extreme_updates_from_everyone_give_finite_numbers(rule, value):
 
 
 def test_one_lucky_update_does_not_take_a_quiet_round_whole():
-    assert progress.scores(1.0, [0.5, 0.0, -1.0]) == [0.05, 0.0, -0.1]
-    assert progress.scores(1.0, [30.0, 10.0]) == [0.75, 0.25]
+    assert shares_of([0.5, 0.0, -1.0], Evidence.convincing) == [0.05, 0.0, -0.1]
+    assert shares_of([30.0, 10.0], Evidence.convincing) == [0.75, 0.25]
 
 
 def test_too_few_updates_leave_everything_as_it_was():

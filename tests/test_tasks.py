@@ -12,25 +12,27 @@ from fedledger.common.files import Unreadable
 from fedledger.learning.split import deal
 from fedledger.learning.tasks import fashion_mnist, load_task
 from fedledger.learning.weights import Network, parse
-from fedledger.plan import DEFAULTS, MAX_PEERS, Task
+from fedledger.plan import DEFAULTS, MAX_PEERS
+from fedledger.planfile import make_plan
 
 
 def test_digits_are_scikit_learns_in_three_disjoint_parts():
-    task = load_task(Task(model="linear"), 3)
-    x, y = map(torch.cat, zip(task.train(np.arange(len(task.labels()))), task.test(), task.validation(), strict=True))
+    task = load_task(make_plan({}), 3)
+    parts = task.train(np.arange(len(task.labels()))), task.test(), task.validation()
+    x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
     assert len(x.unique(dim=0)) == 1797 and y.bincount().tolist() == np.bincount(load_digits().target).tolist()
 
 
 @pytest.mark.parametrize(("name", "model"), [(name, model) for name in DEFAULTS for model in DEFAULTS[name].models])
 def test_each_model_fits_its_task_and_no_plan_leaves_a_peer_without_records(name, model):
-    task = load_task(Task(name=name, model=model), 0)
-    network, (x, y) = Network(task.model()), task.validation()
-    assert network.outputs(network.weights(), x).shape == (len(y), 10)
+    task = load_task(make_plan({"task": {"name": name, "model": model}}), 0)
+    network, records = Network(task.model()), task.validation()
+    assert network.outputs(network.weights(), records.x).shape == (len(records), 10)
     assert len(task.labels()) >= MAX_PEERS
 
 
 def test_fashion_mnist_is_split_and_scaled_as_documented():
-    task = load_task(Task(name="fashion-mnist", model="mlp"), 0)
+    task = load_task(make_plan({"task": {"name": "fashion-mnist", "model": "mlp"}}), 0)
     x = task.validation().x
     assert (len(task.labels()), len(x), len(task.test().y)) == (58_000, 2000, 10_000)
     assert abs(x.mean()) < 0.02 and abs(x.std() - 1) < 0.02

@@ -1,8 +1,11 @@
 """Aggregation rules: how updates become one step of the model."""
 
-from . import mean, trust
-from .rule import Rule, Step
+from collections.abc import Callable
 
-__all__ = ["RULES", "Rule", "Step"]
+from .mean import Mean
+from .rule import Rule
+from .trust import Trust
 
-RULES: dict[str, Rule] = {"trust": trust.combine, "mean": mean.combine}
+__all__ = ["RULES", "Rule"]
+
+RULES: dict[str, Callable[[], Rule]] = {"trust": Trust, "mean": Mean}

@@ -1,11 +1,9 @@
 """The mean of the clipped updates by records x sigmoid(evidence so far), without those that do clear harm."""
 
 import math
-from collections.abc import Mapping, Sequence
 
-from ..agreement import Agreement
-from ..state import Model, Standing, Update
-from .rule import Step, average
+from ..inputs import RoundInputs, Step
+from ..state import Standing
 
 CREDIT = 10.0  # Evidence that every peer is lent, so that a newcomer starts trusted.
 DOUBT = 0.35  # A peer with this share of the median peer's evidence gets half of its weight.
@@ -13,21 +11,15 @@ HARM = 0.01  # An update is left out when the loss without it is lower by this s
 SUSPECTS = 3
 
 
-def combine(
-    base: Model,
-    updates: Sequence[Update],
-    clipped: Sequence[Update],
-    standings: Mapping[str, Standing],
-    agree: Agreement,
-) -> Step:
-    trust = agree("a peer's trust", (_trust(standings[update.peer]) for update in clipped))
-    weights = [update.records * share for update, share in zip(clipped, trust, strict=True)]
-    step = average(base, clipped, weights)
-    for _ in range((len(clipped) - 1) // 2):  # A majority is always left.
-        if (better := _without_worst(base, clipped, step, agree)) is None:
-            break
-        step = better
-    return step
+class Trust:
+    def combine(self, inputs: RoundInputs) -> Step:
+        trust = inputs.agree("a peer's trust", map(_trust, inputs.standings))
+        step = inputs.average([size * share for size, share in zip(inputs.sizes, trust, strict=True)])
+        for _ in range((len(trust) - 1) // 2):  # A majority is always left.
+            if (better := _without_worst(inputs, step)) is None:
+                break
+            step = better
+        return step
 
 
 def _trust(standing: Standing) -> float:
@@ -35,12 +27,13 @@ def _trust(standing: Standing) -> float:
     return 1 / (1 + math.exp(-max(q, -20)))
 
 
-def _without_worst(base: Model, updates: Sequence[Update], step: Step, agree: Agreement) -> Step | None:
+def _without_worst(inputs: RoundInputs, step: Step) -> Step | None:
     """The step without the update that does the clearest harm, if one does any.
 
     The loss is close to convex, so its gradient bounds what leaving out each update could gain. Only the few that
     could gain enough cost a pass over the validation set.
     """
+    agree, updates = inputs.agree, inputs.clipped
     fit, weights, gradient = step.model.fit, step.weights, step.model.gradient().double()
     loss = agree.one("the loss before screening", fit.loss, slack=1e-6)
     slack = 1e-3 * loss + 1e-6
@@ -49,7 +42,7 @@ def _without_worst(base: Model, updates: Sequence[Update], step: Step, agree: Ag
     hopes = {i: weight * (slopes[i] - mean) / (1 - weight) for i, weight in enumerate(weights) if 0 < weight < 1}
     suspects = sorted((i for i in hopes if hopes[i] > HARM * loss), key=lambda i: -hopes[i])[:SUSPECTS]
 
-    trials = [average(base, updates, [*weights[:i], 0.0, *weights[i + 1 :]]) for i in suspects]
+    trials = [inputs.average([*weights[:i], 0.0, *weights[i + 1 :]]) for i in suspects]
     gains = (fit.losses - trial.model.fit.losses for trial in trials)
     sure = agree("an update's harm", (float(g.mean() - 2 * g.std() / len(g) ** 0.5) for g in gains), slack)
     return trials[sure.index(max(sure))] if sure and max(sure) > HARM * loss else None

@@ -1,6 +1,6 @@
 """The built-in tasks. Each is a public data set and the models that fit it."""
 
-from ...plan import Task as Choice
+from ...plan import Plan
 from .digits import Digits
 from .fashion_mnist import FashionMnist
 from .task import Records, Task
@@ -8,5 +8,6 @@ from .task import Records, Task
 __all__ = ["Records", "Task", "load_task"]
 
 
-def load_task(choice: Choice, seed: int) -> Task:
+def load_task(plan: Plan, seed: int) -> Task:
+    choice = plan.task
     return Digits(choice.model, seed) if choice.name == "digits" else FashionMnist(choice.model)

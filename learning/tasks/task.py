@@ -1,21 +1,22 @@
 """What a task gives to a federation."""
 
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...common.errors import BadInput
-
-
-class Records(NamedTuple):
-    x: Tensor
-    y: Tensor
+from ..records import Records
 
 
 class Task(Protocol):
+    def sites(self) -> Sequence[Callable[[], Records]]:
+        """Each honest peer's own records. Without any, the peers are dealt those of `labels` and `train`."""
+        return ()
+
     def model(self) -> nn.Module:
         """A new classifier, with its first weights."""
         ...

@@ -139,5 +139,5 @@ def take_part(endpoints, key, budget, diary):
     federation, watch = endpoints.connect()
     submit = federation.contract.submit
     federation.contract.submit = lambda wallet, number, cid, spent: note(cid) or submit(wallet, number, cid, spent)
-    records = load_task(federation.plan.task, 0).validation()
+    records = load_task(federation.plan, 0).validation()
     attend(federation, watch, [Peer(federation, key, records, Budget(budget), behaviour)])

@@ -24,7 +24,7 @@ from fedledger.storage.blobs import Blobs
 class World:
     def __init__(self, stack, folder, *overrides, start=True):
         self.plan = plan = load_plan(None, ["local.behaviours={}", "privacy.mode=off", *overrides])
-        self.home, self.blobs, task = Home(folder / uuid4().hex), Blobs(stack.ipfs), load_task(plan.task, 0)
+        self.home, self.blobs, task = Home(folder / uuid4().hex), Blobs(stack.ipfs), load_task(plan, 0)
         with self.home.claim(plan):
             self.contract, self.owner = found(self.home, plan, task, stack)
         self.endpoints = Endpoints(stack.rpc, stack.chain.websocket_url, stack.ipfs, self.contract.address)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .tasks import Records
+from ..records import Records
 
 Train = Callable[[Records], Tensor]
 Behaviour = Callable[[Train, Records, Tensor], Tensor]

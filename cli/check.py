@@ -1,0 +1,5 @@
+"""`fedledger check`."""
+
+
+def check() -> None:
+    raise NotImplementedError

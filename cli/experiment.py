@@ -1,0 +1,5 @@
+"""`fedledger experiment`."""
+
+
+def experiment() -> None:
+    raise NotImplementedError

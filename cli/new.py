@@ -1,0 +1,5 @@
+"""`fedledger new`."""
+
+
+def new() -> None:
+    raise NotImplementedError

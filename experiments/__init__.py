@@ -1,0 +1,1 @@
+"""Incentive experiments: one file in, a report out."""
