@@ -39,7 +39,8 @@ def test_own_records_are_encoded_as_the_tasks_are_and_each_on_its_own(read):
     ],
 )
 def test_other_ways_to_save_them_give_the_same_records(read, arrays):
-    assert all(map(torch.equal, read(**arrays), read(x=X, y=Y)))
+    found, clean = read(**arrays), read(x=X, y=Y)
+    assert torch.equal(found.x, clean.x) and torch.equal(found.y, clean.y)
 
 
 @pytest.mark.parametrize(
