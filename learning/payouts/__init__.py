@@ -2,9 +2,17 @@
 
 from collections.abc import Callable
 
+from .fixed_pot import FixedPot
+from .negotiated import Negotiated
 from .payout import Booking, Merits, Payout
 from .progress import Progress
+from .reputation import Reputation
 
 __all__ = ["PAYOUTS", "Booking", "Merits", "Payout"]
 
-PAYOUTS: dict[str, Callable[[], Payout]] = {"progress": Progress}
+PAYOUTS: dict[str, Callable[[], Payout]] = {
+    "progress": Progress,
+    "fixed-pot": FixedPot,
+    "reputation": Reputation,
+    "negotiated": Negotiated,
+}

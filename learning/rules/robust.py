@@ -1,0 +1,34 @@
+"""What the rules that go by the updates' values alone have in common."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..inputs import RoundInputs
+
+BLOCK = 2**21  # Values that are copied at a time, however large the model and however many the peers.
+
+
+def candidates(inputs: RoundInputs) -> list[int]:
+    """The places of the updates that the payout has not turned down."""
+    return [i for i, size in enumerate(inputs.sizes) if size]
+
+
+def attackers(inputs: RoundInputs) -> int:
+    """How many of the candidates to take for attackers. It is under half of them, however few they are."""
+    count, stated = len(candidates(inputs)), inputs.plan.aggregation.attackers
+    return count // 3 if stated is None else min(stated, (count - 1) // 2)
+
+
+def blocks(inputs: RoundInputs) -> Iterator[np.ndarray]:
+    """The candidates' updates as rows, a few columns at a time."""
+    rows = [inputs.updates[i].change.numpy() for i in candidates(inputs)]
+    width = BLOCK // len(rows)
+    for start in range(0, len(rows[0]), width):
+        yield np.stack([row[start : start + width] for row in rows])
+
+
+def for_all(inputs: RoundInputs, values: Sequence[float]) -> list[float]:
+    """From a value for each candidate to one for each update."""
+    found = dict(zip(candidates(inputs), values, strict=True))
+    return [found.get(i, 0.0) for i in range(len(inputs.updates))]

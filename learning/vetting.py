@@ -1,0 +1,68 @@
+"""Checks what a scorer, rule or payout gave, so that a fault names its class and reaches no report or contract."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..common.errors import BadInput
+from .inputs import RoundInputs, Step
+from .payouts import Booking
+
+MAX_NUMBER = 1e100  # Sums and products of a few of them stay finite.
+MAX_TOTAL_SCORE = 9e9  # The contract keeps a peer's sum in billionths, in 64 bits.
+
+
+def evidence(inputs: RoundInputs, given: Any) -> list[float]:
+    return _numbers(inputs, f"the scorer {inputs.plan.aggregation.scorer}", "evidence", given, -MAX_NUMBER)
+
+
+def favour(inputs: RoundInputs, given: Any) -> list[float]:
+    who = f"the payout {inputs.plan.pay.payout}"
+    if not any(values := _numbers(inputs, who, "favour", given, 0)):
+        raise BadInput(f"{who} favours no update, which leaves the rule nothing to weigh.")
+    return values
+
+
+def step(inputs: RoundInputs, given: Any) -> Step:
+    who, base = f"the rule {inputs.plan.aggregation.rule}", inputs.base.weights
+    if not isinstance(given, Step):
+        raise BadInput(f"{who} should give a Step, such as inputs.average(weights), not {type(given).__name__}.")
+    weights = _numbers(inputs, who, "weight", given.weights, 0, 1)
+    if abs((total := math.fsum(weights)) - 1) > 1e-4:
+        raise BadInput(f"{who} gave weights that add up to {total:g}, not to 1.")
+    model = given.model.weights
+    if (model.shape, model.dtype) != (base.shape, base.dtype) or not model.isfinite().all():
+        raise BadInput(f"{who} should give a model of {len(base):,} finite float32 values.")
+    return Step(given.model, weights)
+
+
+def booking(inputs: RoundInputs, given: Any) -> Booking:
+    who, most = f"the payout {inputs.plan.pay.payout}", MAX_TOTAL_SCORE / inputs.plan.training.rounds
+    if not isinstance(given, Booking):
+        raise BadInput(f"{who} should give a Booking, not {type(given).__name__}.")
+    scores = _numbers(inputs, who, "score", given.scores, -most, most)
+    suspended = None if given.suspended is None else _numbers(inputs, who, "suspension", given.suspended, 0, 1)
+    if not isinstance(given.notes, Mapping) or not all(isinstance(key, str) for key in given.notes):
+        raise BadInput(f"{who} should give its notes as a dict from text to numbers.")
+    notes = dict(zip(given.notes, _within(who, "note", given.notes.values(), -MAX_NUMBER, MAX_NUMBER), strict=True))
+    return Booking(scores, None if suspended is None else list(map(bool, suspended)), notes)
+
+
+def _numbers(inputs: RoundInputs, who: str, what: str, given: Any, low: float, high: float = MAX_NUMBER) -> list[float]:
+    values = _within(who, what, given, low, high)
+    if len(values) != len(inputs.updates):
+        raise BadInput(
+            f"{who} should give each of the {len(inputs.updates)} updates its {what}, and gave {len(values)}."
+        )
+    return values
+
+
+def _within(who: str, what: str, given: Iterable[Any], low: float, high: float) -> list[float]:
+    try:
+        values = [float(value) + 0.0 for value in given]  # The sum turns -0 into 0.
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        raise BadInput(f"{who} should give a plain number for each {what}.") from None
+    for value in values:
+        if not low <= value <= high:
+            raise BadInput(f"{who} gave the {what} {value:g}. It should be a number from {low:g} to {high:g}.")
+    return values
