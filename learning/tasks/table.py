@@ -1,0 +1,115 @@
+"""A table of numbers and categories with a label column, in CSV, xlsx or Parquet."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ...common.errors import BadInput
+from ..recipe import Recipe
+from ..records import Records
+from ..tables.schema import Number, Schema
+from .task import Task
+
+if TYPE_CHECKING:
+    from ..tables.sheet import Sheet
+
+HIDDEN = 32
+
+
+class InUnits(nn.Module):
+    """Turns a standardised prediction into the label's own units."""
+
+    def __init__(self, label: Number) -> None:
+        super().__init__()
+        self.centre, self.scale = label.centre, label.scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.centre + self.scale * x
+
+
+def _huber(scale: float, outputs: Tensor, y: Tensor) -> Tensor:
+    """Squared error in the label's scales, and linear past two of them, so that one wild label does little harm."""
+    errors = (outputs.reshape(y.shape) - y) / scale
+    near = errors.clamp(-2, 2)
+    return (near * (errors - near / 2)).mean()
+
+
+class Table(Task):
+    """It loads the libraries that read tables only when it reads one."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        model: str = "linear",
+        validation: Path | None = None,
+        test: Path | None = None,
+        data: Sequence[Path] = (),
+    ) -> None:
+        self.schema, self.has_test = schema, test is not None
+        self._model, self._validation, self._test, self._data = model, validation, test, data
+
+    def model(self) -> nn.Module:
+        """It starts by predicting the base rate. A random start would pay peers for undoing it."""
+        label, width = self.schema.label, self.schema.width
+        layers: list[nn.Module] = [nn.Linear(width, HIDDEN), nn.ReLU()] if self._model == "mlp" else []
+        last = nn.Linear(HIDDEN if layers else width, len(self.schema.classes) or 1)
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        if isinstance(label, Number):
+            return nn.Sequential(*layers, last, InUnits(label))
+        priors = torch.tensor(list(label.shares.values())).clamp(min=1e-9).log()
+        last.bias.detach().copy_(priors - priors.mean())
+        return nn.Sequential(*layers, last)
+
+    def recipe(self) -> Recipe:
+        label = self.schema.label
+        return Recipe(loss=partial(_huber, label.scale)) if isinstance(label, Number) else Recipe()
+
+    def sites(self) -> Sequence[Callable[[], Records]]:
+        return [partial(self.read, path) for path in self._data]
+
+    def validation(self) -> Records:
+        if self._validation is None:
+            raise BadInput("only the owner holds the validation file.")
+        return self.read(self._validation)
+
+    def test(self) -> Records:
+        return self.validation() if self._test is None else self.read(self._test)
+
+    def read(self, path: Path) -> Records:
+        from ..tables import encoding
+
+        schema = self.schema
+        sheet = self._sheet(path, schema.label.name, *filter(None, [schema.person]))
+        people = torch.from_numpy(encoding.people(sheet, schema.person)) if schema.person else None
+        return Records(encoding.inputs(sheet, schema), encoding.labels(sheet, schema.label), people)
+
+    def inputs(self, path: Path) -> Tensor:
+        """For prediction: in the file's order, and with no need of a label."""
+        from ..tables import encoding
+
+        return encoding.inputs(self._sheet(path), self.schema)
+
+    def notes(self, path: Path) -> list[str]:
+        """How a file is read, for its holder alone."""
+        from ..tables import encoding
+
+        return encoding.notes(self._sheet(path), self.schema)
+
+    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
+        """Each row's prediction as the label is written, and for classes their probabilities."""
+        if not (classes := self.schema.classes):
+            return [{"prediction": value} for value in outputs.flatten().tolist()]
+        return [
+            {"prediction": classes[best], "probabilities": dict(zip(classes, row, strict=True))}
+            for best, row in zip(outputs.argmax(1).tolist(), outputs.softmax(1).tolist(), strict=True)
+        ]
+
+    def _sheet(self, path: Path, *more: str) -> "Sheet":
+        from ..tables.files import read_sheet
+
+        return read_sheet(path, [*more, *(column.name for column in self.schema.columns)])
