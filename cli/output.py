@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from ..common.text import inert, printable
+
 _FORMATS = {
     "accuracy": "{:.1%}",
     "amount": "{:.6f}",
@@ -27,11 +29,6 @@ _FORMATS = {
 _WIDTHS = {"reason": 60}
 
 
-def printable(text: str) -> str:
-    """With control characters spelled out, so that they cannot steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
@@ -45,7 +42,7 @@ def print_csv(kind: type, rows: Sequence[Any]) -> None:
     columns = [field.name for field in fields(kind)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_inert(getattr(row, column)) for column in columns] for row in rows)
+    writer.writerows([inert(getattr(row, column)) for column in columns] for row in rows)
 
 
 def print_table(rows: Sequence[Any], columns: Sequence[str]) -> None:
@@ -74,10 +71,3 @@ def print_fields(record: Any, names: Sequence[str]) -> None:
         if (value := getattr(record, name)) is not None:
             print(f"{name + ':':<14}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
     print()
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
