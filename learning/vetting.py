@@ -7,6 +7,7 @@ from typing import Any
 from ..common.errors import BadInput
 from .inputs import RoundInputs, Step
 from .payouts import Booking
+from .state import Model
 
 MAX_NUMBER = 1e100  # Sums and products of a few of them stay finite.
 MAX_TOTAL_SCORE = 9e9  # The contract keeps a peer's sum in billionths, in 64 bits.
@@ -30,6 +31,8 @@ def step(inputs: RoundInputs, given: Any) -> Step:
     weights = _numbers(inputs, who, "weight", given.weights, 0, 1)
     if abs((total := math.fsum(weights)) - 1) > 1e-4:
         raise BadInput(f"{who} gave weights that add up to {total:g}, not to 1.")
+    if not isinstance(given.model, Model):
+        raise BadInput(f"{who} should make its model with inputs.base.moved(change).")
     model = given.model.weights
     if (model.shape, model.dtype) != (base.shape, base.dtype) or not model.isfinite().all():
         raise BadInput(f"{who} should give a model of {len(base):,} finite float32 values.")

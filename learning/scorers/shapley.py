@@ -18,7 +18,7 @@ class Shapley(Gtg):
 def shapley_values(worths: Sequence[float]) -> list[float]:
     """Each of n players' mean marginal worth over all orders. Bit i of an index into the 2^n worths is player i."""
     players = len(worths).bit_length() - 1
-    if len(worths) != 2**players:
+    if len(worths).bit_count() != 1:
         raise ValueError(f"it takes a worth for each coalition, the empty one too, and {len(worths)} is no power of 2")
     return [
         math.fsum(
