@@ -38,11 +38,12 @@ contract Federation {
         string name;
     }
 
-    /// @dev A peer is expected in round `dueRound` alone. Submitting moves that on by one, so a peer that misses a
+    /// @dev A peer is expected in round `dueRound` alone. Answering moves that on by one, so a peer that misses a
     /// deadline drops out of later rounds with no loop over members. `dueRound` is 0 only until the first join.
     struct Member {
         Status status;
         uint32 dueRound;
+        uint32 answeredRound; // The last that it submitted to or sat out.
         uint32 submittedRound;
         int64 score;
         int64 highScore;
@@ -59,7 +60,7 @@ contract Federation {
         uint32 round;
         uint32 active;
         uint32 awaited;
-        uint32 submitted;
+        uint32 answered;
         uint32 dueNext;
         uint40 deadline;
     }
@@ -142,6 +143,7 @@ contract Federation {
     event Joined(address indexed peer, uint32 dueRound, uint256 addedStakeWei);
     event RoundOpened(uint32 indexed round, uint40 deadline);
     event Submitted(uint32 indexed round, address indexed peer, bytes cid, uint32 microEpsilon);
+    event SatOut(uint32 indexed round, address indexed peer);
     event RoundClosed(uint32 indexed round);
     event Voted(Result result, bytes signature);
     event Scored(uint32 indexed round, address indexed peer, int64 score, uint256 paidWei);
@@ -167,7 +169,7 @@ contract Federation {
     error BadAdmission(address peer);
     error BadLength(uint256 length);
     error AlreadyExpected(address peer);
-    error AlreadySubmitted(address peer);
+    error AlreadyAnswered(address peer);
     error DidNotSubmit(address peer);
     error TooFewPeers(uint32 count, uint32 needed);
     error BeforeDeadline(uint40 deadline);
@@ -274,10 +276,10 @@ contract Federation {
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
         require(bytes(reason).length > 0 && bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
 
-        // In an open round, the peers that are due next are the active ones that have submitted.
-        uint32 mayStillSubmit = block.timestamp < s.deadline ? s.active - s.dueNext : 0;
+        // In an open round, the peers that are due next are the active ones that have answered.
+        uint32 mayStillAnswer = block.timestamp < s.deadline ? s.active - s.dueNext : 0;
         // slither-disable-next-line incorrect-equality
-        bool stuck = s.phase == Phase.Open && s.submitted + mayStillSubmit < MIN_PEERS;
+        bool stuck = s.phase == Phase.Open && s.answered + mayStillAnswer < MIN_PEERS;
         // slither-disable-next-line incorrect-equality
         if (s.phase == Phase.Setup || stuck || abandoned) {
             _end(msg.sender == OWNER ? string(reason) : "abandoned");
@@ -308,7 +310,7 @@ contract Federation {
         member.stakeWei = STAKE_WEI;
         delete unlockAt[msg.sender];
         // slither-disable-next-line incorrect-equality
-        if (s.phase == Phase.Open && member.submittedRound != s.round) {
+        if (s.phase == Phase.Open && member.answeredRound != s.round) {
             member.dueRound = s.round;
             ++s.awaited;
         } else {
@@ -321,20 +323,22 @@ contract Federation {
         emit Joined(msg.sender, member.dueRound, msg.value);
     }
 
-    /// @notice Publishes the caller's update, once a round. The last expected update closes the round.
+    /// @notice Publishes the caller's update, once a round. The last expected answer closes the round.
     /// @param microEpsilon The privacy that the peer says it has spent on this federation so far, in millionths.
     function submit(uint32 round, bytes calldata cid, uint32 microEpsilon) external {
-        State storage s = _expect(round, Phase.Open);
-        Member storage member = members[msg.sender];
-        require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
-        require(member.submittedRound != round, AlreadySubmitted(msg.sender));
         require(cid.length == CID_BYTES, BadLength(cid.length));
-
-        if (member.dueRound == round) --s.awaited;
-        (member.dueRound, member.submittedRound) = (round + 1, round);
-        (s.submitted, s.dueNext) = (s.submitted + 1, s.dueNext + 1);
+        bool last = _answer(round);
+        members[msg.sender].submittedRound = round;
         emit Submitted(round, msg.sender, cid, microEpsilon);
-        if (s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(round);
+        if (last) _closeRound(round);
+    }
+
+    /// @notice Answers a round with no update, so that nobody waits for the caller. It is awaited in the next round.
+    /// This counts towards `MIN_PEERS`, so a round that too many sit out closes, and leaves the model as it is.
+    function sitOut(uint32 round) external {
+        bool last = _answer(round);
+        emit SatOut(round, msg.sender);
+        if (last) _closeRound(round);
     }
 
     /// @notice Takes the caller out of the rounds, and frees its stake after `LEAVE_DELAY_S`. An update that it has
@@ -349,7 +353,7 @@ contract Federation {
         _retire(member, Status.Left);
         unlockAt[msg.sender] = uint40(block.timestamp + LEAVE_DELAY_S);
         emit Left(msg.sender, unlockAt[msg.sender]);
-        if (s.phase == Phase.Open && s.awaited == 0 && s.submitted >= MIN_PEERS) _closeRound(s.round);
+        if (s.phase == Phase.Open && s.awaited == 0 && s.answered >= MIN_PEERS) _closeRound(s.round);
     }
 
     // Aggregators
@@ -375,11 +379,11 @@ contract Federation {
 
     // Anyone
 
-    /// @notice Closes a round whose deadline has passed with enough updates in.
+    /// @notice Closes a round whose deadline has passed with enough answers in.
     function closeRound(uint32 round) external {
         State storage s = _expect(round, Phase.Open);
         require(block.timestamp >= s.deadline, BeforeDeadline(s.deadline));
-        require(s.submitted >= MIN_PEERS, TooFewPeers(s.submitted, MIN_PEERS));
+        require(s.answered >= MIN_PEERS, TooFewPeers(s.answered, MIN_PEERS));
         _closeRound(round);
     }
 
@@ -461,11 +465,24 @@ contract Federation {
     function _openRound() private {
         if (replacing) _replace();
         State memory s = state;
-        (s.phase, s.awaited, s.submitted, s.dueNext) = (Phase.Open, s.dueNext, 0, 0);
+        (s.phase, s.awaited, s.answered, s.dueNext) = (Phase.Open, s.dueNext, 0, 0);
         ++s.round;
         s.deadline = uint40(block.timestamp + DEADLINE_S);
         state = s;
         emit RoundOpened(s.round, s.deadline);
+    }
+
+    /// @dev Counts the caller's one answer to the open round, and says whether the round is complete with it.
+    function _answer(uint32 round) private returns (bool) {
+        State storage s = _expect(round, Phase.Open);
+        Member storage member = members[msg.sender];
+        require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
+        require(member.answeredRound != round, AlreadyAnswered(msg.sender));
+
+        if (member.dueRound == round) --s.awaited;
+        (member.dueRound, member.answeredRound) = (round + 1, round);
+        (s.answered, s.dueNext) = (s.answered + 1, s.dueNext + 1);
+        return s.awaited == 0 && s.answered >= MIN_PEERS;
     }
 
     function _closeRound(uint32 round) private {

@@ -132,6 +132,9 @@ class Contract:
         spent = math.ceil(min(epsilon * 1e6, NO_PRIVACY))
         self.send(peer, "submit", number, cid.to_bytes(update), spent, gas=100_000)
 
+    def sit_out(self, peer: Wallet, number: int) -> None:
+        self.send(peer, "sitOut", number, gas=100_000)
+
     def finalize(self, sender: Wallet, result: Result, signatures: Mapping[str, bytes]) -> None:
         ordered = [signatures[signer] for signer in sorted(signatures, key=str.lower)]
         gas = 400_000 + 40_000 * (len(result.scores) + len(result.penalties))

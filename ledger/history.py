@@ -66,6 +66,7 @@ class Round:
     away: dict[str, str]
     """The status of each peer that was suspended or had left."""
     submissions: dict[str, str] = field(default_factory=dict)
+    sat_out: set[str] = field(default_factory=set)
     closed: bool = False
     votes: list[tuple[Result, bytes]] = field(default_factory=list)
     """Those that went through the chain, with signatures that nobody has checked."""
@@ -80,6 +81,11 @@ class Round:
     signatures: tuple[bytes, ...] = ()
     transactions: dict[str, None] = field(default_factory=dict)
     """In their order, so that the one that finalized the round is the last."""
+
+    @property
+    def answers(self) -> int:
+        """It takes `min_peers` of these to close the round."""
+        return len(self.submissions) + len(self.sat_out)
 
 
 class History:
@@ -203,6 +209,9 @@ class History:
                 current.submissions[peer] = cid.from_bytes(values["cid"])
                 member, spent = self.members[peer], values["microEpsilon"]
                 member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
+            case "SatOut":
+                current.sat_out.add(peer)
+                self.members[peer].due_round = current.number + 1
             case "RoundClosed":
                 current.closed = True
             case "Voted":

@@ -65,7 +65,7 @@ def test_the_gateway_refuses_cheat_methods(stack, method):
 def test_a_refusal_names_the_contracts_error(world):
     w = world()
     w.submit(0)
-    with pytest.raises(Refused, match="AlreadySubmitted"):
+    with pytest.raises(Refused, match="AlreadyAnswered"):
         w.submit(0)
     w.submit(1)
 

@@ -100,6 +100,11 @@ abstract contract Harness {
         fed.submit(round, _cid(uint160(peer)), 4e6);
     }
 
+    function _sitOut(address peer, uint32 round) internal {
+        VM.prank(peer);
+        fed.sitOut(round);
+    }
+
     function _submitAll(uint32 round) internal {
         _submit(A, round);
         _submit(B, round);

@@ -37,7 +37,7 @@ contract InvariantsTest is Harness {
     function targetSelectors() external view returns (Target[] memory targets) {
         targets = new Target[](1);
         bytes4[] memory acts = new bytes4[](9);
-        (acts[0], acts[1], acts[2]) = (this.actJoin.selector, this.actSubmit.selector, this.actSettle.selector);
+        (acts[0], acts[1], acts[2]) = (this.actJoin.selector, this.actAnswer.selector, this.actSettle.selector);
         (acts[3], acts[4], acts[5]) = (this.actWithdraw.selector, this.actFund.selector, this.actWait.selector);
         (acts[6], acts[7], acts[8]) = (this.actLeave.selector, this.actReplace.selector, this.actClose.selector);
         targets[0] = Target(address(this), acts);
@@ -83,14 +83,16 @@ contract InvariantsTest is Harness {
         F.State memory s = _state();
         if (s.phase == F.Phase.Ended || !_oneIn(30, seed)) return;
         fed.close("early");
-        if (s.submitted >= 2) _isAt(s.phase, s.round);
+        if (s.answered >= 2) _isAt(s.phase, s.round);
     }
 
-    function actSubmit(uint8 chosen) external {
+    function actAnswer(uint8 chosen, uint256 seed) external {
         for (uint256 i; i < PEERS; ++i) {
             (F.State memory s, F.Member memory member) = (_state(), _member(_peer(i)));
-            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active && member.submittedRound != s.round;
-            if (may && (chosen >> i) & 1 == 1) _submit(_peer(i), s.round);
+            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active && member.answeredRound != s.round;
+            if (!may || (chosen >> i) & 1 == 0) continue;
+            if (_oneIn(4, seed ^ i)) _sitOut(_peer(i), s.round);
+            else _submit(_peer(i), s.round);
         }
     }
 
@@ -134,7 +136,7 @@ contract InvariantsTest is Harness {
         F.State memory s = _state();
         if (s.phase != F.Phase.Open) return;
         _wait(DEADLINE_S);
-        if (s.submitted >= 2) fed.closeRound(s.round);
+        if (s.answered >= 2) fed.closeRound(s.round);
     }
 
     function invariantTheMoneyAddsUp() external view {
@@ -166,10 +168,10 @@ contract InvariantsTest is Harness {
 
     function invariantTheCountersMatchTheMembers() external view {
         (F.State memory s, F.State memory counted) = (_state(), _state());
-        (counted.active, counted.awaited, counted.submitted, counted.dueNext) = (0, 0, 0, 0);
+        (counted.active, counted.awaited, counted.answered, counted.dueNext) = (0, 0, 0, 0);
         for (uint256 i; i < PEERS; ++i) {
             F.Member memory member = _member(_peer(i));
-            if (member.submittedRound == s.round) ++counted.submitted;
+            if (member.answeredRound == s.round) ++counted.answered;
             if (member.status != F.Status.Active) continue;
             ++counted.active;
             if (member.dueRound == s.round && s.phase == F.Phase.Open) ++counted.awaited;

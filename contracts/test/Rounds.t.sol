@@ -30,7 +30,7 @@ contract RoundsTest is Harness {
         VM.prank(A);
         fed.submit(1, "short", 0);
         _submit(A, 1);
-        _refused(F.AlreadySubmitted.selector, abi.encode(A));
+        _refused(F.AlreadyAnswered.selector, abi.encode(A));
         _submit(A, 1);
     }
 
