@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
-from ..learning.behaviours import BEHAVIOURS, honest
-from ..learning.population import seats
 from ..learning.tasks import load_task
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
 from ..ledger.watch import Watch
 from ..node.aggregator import Aggregator, Cluster
 from ..node.federation import Federation
-from ..node.peer import Peer, attend
+from ..node.peer import attend, local_peers
 from ..plan import LocalPlan
 from ..storage.blobs import Blobs
 from .budgets import budget_for
@@ -37,21 +36,12 @@ def aggregate(home: Home, name: str, endpoints: Endpoints, key: str, reader_key:
         Aggregator(*endpoints.connect(), key, reader_key, cluster, on_lead).run()
 
 
-def host_peers(home: Home, name: str, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str]) -> None:
-    """Run some of the plan's peers, given by their places in it."""
+def host_peers(
+    home: Home, name: str, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str], seed: int | None = None
+) -> None:
+    """Run some of the plan's peers, given by their places in it. Only a test gives a `seed`."""
     with enrolled(home, name, "peer", [f"peer-{place + 1}" for place in keys]):
-        _host_peers(home, endpoints, plan, keys)
-
-
-def _host_peers(home: Home, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str]) -> None:
-    federation, watch = endpoints.connect()
-    everyone, peers = seats(plan.local, load_task(plan, plan.local.seed)), []
-    for place, key in keys.items():
-        seat = everyone[place]
-        budget = budget_for(home, plan, place, seat)
-        peer = Peer(federation, key, seat.records(), budget, BEHAVIOURS.get(seat.behaviour, honest))
-        if seat.behaviour != "silent":
-            peers.append(peer)
-        elif not watch.history.rounds and peer.is_unexpected:
-            peer.join()
-    attend(federation, watch, peers)
+        federation, watch = endpoints.connect()
+        (folder := home.path / "memories").mkdir(exist_ok=True)
+        task, budget_of = load_task(plan, plan.local.seed), partial(budget_for, home, plan)
+        attend(federation, watch, local_peers(federation, plan, task, keys, budget_of, seed, folder))

@@ -1,19 +1,29 @@
-"""A peer: trains on its own records, within its own budget, and submits one update a round."""
+"""A peer: trains on its own records, within its own budget, and answers each round with one update or none."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 
-from torch import Tensor
+import safetensors.torch
 
-from ..learning.behaviours import Behaviour, honest
-from ..learning.tasks import Records
+from ..common.errors import BadInput
+from ..common.files import write
+from ..learning.behaviours.workers import Honest
+from ..learning.player import MAX_BID, Player, players
+from ..learning.policies import Always, Decision, Past, Published, View
+from ..learning.population import Seat
+from ..learning.records import Records
+from ..learning.tasks import Task
 from ..ledger.history import Round
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
+from ..plan import WEI, LocalPlan
 from ..privacy.budget import Budget
 from ..privacy.randomness import Randomness
+from .documents import Line, Report, read
 from .federation import Federation
 from .trainer import Trainer
 from .updates import header_for, pack
@@ -21,68 +31,175 @@ from .updates import header_for, pack
 log = logging.getLogger(__name__)
 
 
+class Public:
+    """The latest models and reports, fetched once for all the peers in a process."""
+
+    def __init__(self, federation: Federation, models: int = 1) -> None:
+        self.weights = lru_cache(maxsize=models)(federation.weights)
+        self._blobs = federation.blobs
+        self.lines = lru_cache(maxsize=1)(self._lines)
+
+    def _lines(self, report: str) -> dict[str, Line]:
+        return {line.peer: line for line in read(self._blobs, report, Report).lines}
+
+
 class Peer:
     def __init__(
-        self, federation: Federation, key: str, records: Records, budget: Budget, behaviour: Behaviour = honest
+        self,
+        federation: Federation,
+        key: str,
+        records: Records | Player,
+        budget: Budget | None,
+        bid: float = 0.0,
+        *,
+        public: Public | None = None,
+        memory: Path | None = None,
     ) -> None:
-        """Raises `BudgetSpent` if the plan would take the budget past its ceiling."""
+        """Raises `BudgetSpent` if the plan would take the budget past its ceiling.
+
+        With records, it is honest, takes part in every round, and asks `bid` ether for each update. Only a seeded
+        player, which has no privacy to account for, goes without a budget. `memory` keeps its behaviour's.
+        """
         self._federation, self._contract, self._history = federation, federation.contract, federation.history
         self._wallet = Wallet(self._contract.rpc, key)
-        self._records, self._budget, self._behaviour = records, budget, behaviour
-        self._name = self._contract.address
-        self._trainer = Trainer(federation.plan, federation.network, federation.recipe, records)
-        budget.check(self._name, self._trainer.whole)
-        self._cost = self._trainer.each
-        self._agreed = federation.plan.privacy.epsilon if self._cost.mechanism else math.inf
-        self._member = self._history.members[self._wallet.address]
+        self.address = self._wallet.address
+        self.player = player = records if isinstance(records, Player) else _honest(federation, records, bid)
+        if budget is None and player.seed is None:
+            raise BadInput("a peer needs a privacy budget.")
+        self._budget, self._public, self._memory = budget, public or Public(federation), memory
+        self._member, self._published, self._read = self._history.members[self.address], list[Published](), 0
+        if memory and memory.exists():
+            player.memory = safetensors.torch.load(memory.read_bytes())
+
+        # Identities that share a data set share its budget, and each books its own training there.
+        seat, times = player.seat, max(1, player.behaviour.trainings)
+        self._name = self._contract.address + ("" if seat.place == seat.holder else f"/{seat.place}")
+        self._trainer = trainer = Trainer(federation.plan, federation.network, federation.recipe, player.records)
+        self._cost, whole = (replace(cost, steps=times * cost.steps) for cost in (trainer.each, trainer.whole))
+        self._agreed = federation.plan.privacy.epsilon if self._cost.mechanism and times == 1 else math.inf
+        if budget:
+            budget.check(self._name, whole)
 
     @property
     def is_unexpected(self) -> bool:
         """Whether it has yet to join, or has missed a deadline. After a reinstatement its operator decides."""
         member, current = self._member, self._history.current
         missed = current is not None and member.due_round < current.number + current.closed
-        return (member.status == "admitted" and not member.due_round) or (member.status == "active" and missed)
+        back = member.status == "active" and missed and self.player.behaviour.answers
+        return back or (member.status == "admitted" and not member.due_round)
 
     def is_due(self, current: Round) -> bool:
         return not current.closed and self._member.status == "active" and self._member.due_round == current.number
 
+    def step(self) -> bool:
+        """Send the next transaction that the history calls for, and say whether there was one."""
+        current = self._history.current
+        if self._history.ended is None and self.is_unexpected:
+            self.join()
+        elif current and self.is_due(current) and self.player.behaviour.answers:
+            self.answer(current)
+        else:
+            return False
+        return True
+
     def join(self) -> None:
         self._contract.join(self._wallet, self._history.terms.stake_wei - self._member.stake_wei)
 
-    def submit(self, current: Round, base: Tensor) -> None:
+    def answer(self, current: Round) -> None:
+        view = self.player.view(current.number, self._recall)
+        if decision := self.player.decide(view):
+            self._submit(current, view, decision)
+        else:
+            self._contract.sit_out(self._wallet, current.number)
+            log.info("round %d: %s sat out", current.number, self._member.name)
+
+    def past(self) -> list[Past]:
+        """The finalized rounds in which it sent an update, with what each paid and cost."""
+        return self.player.past(self._recall())
+
+    def _submit(self, current: Round, view: View, decision: Decision) -> None:
         """Book the round's cost, train, and publish. A round that is tried again sends the same bytes."""
+        player, base = self.player, self._public.weights(current.base)
 
         def produce() -> bytes:
-            header = header_for(self._federation, current, self._wallet.address, len(self._records.y))
-            train = partial(self._trainer.train, current.number, base, randomness=Randomness())
-            change = self._behaviour(train, self._records, base)
-            return pack(self._federation, current, header, change)
+            sent = player.act(
+                view,
+                decision,
+                lambda number: base if number == current.number - 1 else self._public.weights(self._model(number)),
+                lambda records, key: self._trainer.train(current.number, base, records, Randomness(key)),
+            )
+            header = header_for(self._federation, current, self.address, sent.records, sent.bid)
+            return pack(self._federation, current, header, sent.change)
 
-        sealed = self._budget.release(self._name, f"{current.number}:{current.base}", self._cost, produce, self._agreed)
-        spent = self._budget.spent(self._cost.delta, self._name)
+        if self._budget is None:
+            rounds = 1 + sum(self.address in earlier.submissions for earlier in self._history.rounds)
+            sealed, spent = produce(), replace(self._cost, steps=rounds * self._cost.steps).epsilon
+        else:
+            key = f"{current.number}:{current.base}"
+            sealed = self._budget.release(self._name, key, self._cost, produce, self._agreed)
+            spent = self._budget.spent(self._cost.delta, self._name)
+        if self._memory and player.memory:  # Only now, or a crash could leave two trainings under one charge.
+            write(self._memory, safetensors.torch.save({name: kept.clone() for name, kept in player.memory.items()}))
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)
         log.info("round %d: %s submitted, at epsilon %.3f", current.number, self._member.name, spent)
+
+    def _model(self, number: int) -> str:
+        if not 0 <= number <= len(self._history.finalized):
+            raise BadInput(f"{self.player.seat.behaviour} asks for the model after round {number}, and there is none.")
+        return self._history.model(number)
+
+    def _recall(self) -> list[Published]:
+        for done in self._history.finalized[self._read :]:
+            if done.result and self.address in done.submissions:
+                line, pay = self._public.lines(done.result.report)[self.address], done.paid_wei.get(self.address, 0)
+                self._published.append(
+                    Published(done.number, line.records, line.bid, line.evidence, line.weight, pay / WEI)
+                )
+            self._read = done.number
+        return self._published
+
+
+def _honest(federation: Federation, records: Records, bid: float) -> Player:
+    if not 0 <= bid <= MAX_BID:
+        raise BadInput(f"the bid is {bid}, and should be from 0 to {MAX_BID:g} ether.")
+    seat = Seat("honest", lambda: records, round_cost=bid)
+    return Player(
+        seat,
+        Honest(),
+        Always(),
+        federation.network,
+        federation.plan.training.rounds,
+        lambda: federation.task.validation(),
+    )
+
+
+def local_peers(
+    federation: Federation,
+    plan: LocalPlan,
+    task: Task,
+    keys: Mapping[int, str],
+    budget_of: Callable[[int, Seat], Budget | None],
+    seed: int | None = None,
+    folder: Path | None = None,
+) -> list[Peer]:
+    """The plan's peers at these places. With a `seed`, their rounds repeat exactly, and have no privacy."""
+    everyone, public, peers = players(plan, task, federation.network, seed), Public(federation, models=3), []
+    for place, key in keys.items():
+        holder = everyone[everyone[place].seat.holder].seat
+        budget, memory = budget_of(holder.place, holder), folder and folder / f"peer-{place + 1}.safetensors"
+        peers.append(Peer(federation, key, everyone[place], budget, public=public, memory=memory))
+    return peers
 
 
 def attend(
     federation: Federation, watch: Watch, peers: Sequence[Peer], tick: Callable[[], object] = lambda: None
 ) -> None:
     """Run any number of peers in this thread, until the federation ends. `tick` is called between their steps."""
-    history, weights = federation.history, lru_cache(maxsize=1)(federation.weights)
-
-    def next_action() -> Callable[[], None] | None:
-        current = history.current
-        first = len(history.rounds) % max(1, len(peers))  # If time is short, not always the same ones miss out.
-        for peer in (*peers[first:], *peers[:first]):
-            if peer.is_unexpected:
-                return peer.join
-            if current and peer.is_due(current):
-                return partial(peer.submit, current, weights(current.base))
-        return None
-
+    history = federation.history
     while history.ended is None:
-        if action := next_action():
-            with watch.racing():
-                action()
-        watch.wait(0 if action else 1)
+        first = len(history.rounds) % max(1, len(peers))  # If time is short, not always the same ones miss out.
+        busy = True
+        with watch.racing():
+            busy = any(peer.step() for peer in (*peers[first:], *peers[:first]))
+        watch.wait(0 if busy else 1)
         tick()

@@ -6,6 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..common.files import Document, Unreadable
+from ..learning.player import MAX_BID
 from ..learning.state import Update
 from ..learning.weights import WrongTensors, parse
 from ..ledger.history import Round
@@ -25,6 +26,8 @@ class UpdateHeader(Document):
     base: str
     sender: str
     records: int = Field(ge=1)
+    bid: float = Field(ge=0, le=MAX_BID)
+    """The price that the peer asks, in ether. The report publishes it."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,10 @@ class Finding:
     cause: str = ""
 
 
-def header_for(federation: Federation, current: Round, sender: str, records: int) -> UpdateHeader:
+def header_for(federation: Federation, current: Round, sender: str, records: int, bid: float = 0.0) -> UpdateHeader:
     domain = federation.contract.domain
     where = {"chain": domain.chain, "contract": domain.contract, "round": current.number, "base": current.base}
-    return UpdateHeader(**where, sender=sender, records=records)
+    return UpdateHeader(**where, sender=sender, records=records, bid=bid)
 
 
 def pack(federation: Federation, current: Round, header: UpdateHeader, change: Tensor) -> bytes:
@@ -59,7 +62,7 @@ def examine(federation: Federation, current: Round, peer: str, reader_key: str, 
         header = UpdateHeader.decode(text.encode())
         if header.sender.lower() != peer.lower():
             return Finding("copied", cid, len(sealed))
-        if header != header_for(federation, current, peer, header.records):
+        if header != header_for(federation, current, peer, header.records, header.bid):
             return Finding("stale", cid, len(sealed))
         change = federation.network.decode(tensors)
     except Unreadable as error:
@@ -67,4 +70,4 @@ def examine(federation: Federation, current: Round, peer: str, reader_key: str, 
     if not change.abs().max() <= MAX_CHANGE:
         return Finding("non-finite", cid, len(sealed))
     records = min(header.records, federation.history.members[peer].records)
-    return Finding("usable", cid, len(sealed), Update(peer, records, change))
+    return Finding("usable", cid, len(sealed), Update(peer, records, change, header.bid))

@@ -1,27 +1,39 @@
 """What a local peer sends. Cheats are here so that a run can show what they earn."""
 
-from collections.abc import Callable
+from . import backdoor, collusion, gamers, poisoners, probe, riders, thief, workers
+from .behaviour import Behaviour, Offer, Turn
 
-import torch
-from torch import Tensor
+__all__ = ["BEHAVIOURS", "Behaviour", "Offer", "Turn"]
 
-from ..records import Records
-
-Train = Callable[[Records], Tensor]
-Behaviour = Callable[[Train, Records, Tensor], Tensor]
-"""From a way to train, the peer's records and the round's base model, to an update."""
-
-
-def honest(train: Train, records: Records, base: Tensor) -> Tensor:
-    return train(records)
-
-
-def noise(train: Train, records: Records, base: Tensor) -> Tensor:
-    return torch.randn_like(base)
-
-
-def flip_labels(train: Train, records: Records, base: Tensor) -> Tensor:
-    return train(Records(records.x, 9 - records.y))  # Both built-in tasks have ten classes.
-
-
-BEHAVIOURS: dict[str, Behaviour] = {"honest": honest, "noise": noise, "flip-labels": flip_labels}
+BEHAVIOURS: dict[str, type[Behaviour]] = {
+    "honest": workers.Honest,
+    "late": workers.Late,
+    "small": workers.Small,
+    "noisy-labels": workers.NoisyLabels,
+    "dropout": workers.Dropout,
+    "flaky": workers.Flaky,
+    "silent": workers.Silent,
+    "noise": riders.Noise,
+    "replay-last": riders.ReplayLast,
+    "replay-first": riders.ReplayFirst,
+    "reverse": riders.Reverse,
+    "shrink": riders.Shrink,
+    "pair": riders.Pair,
+    "probe": probe.Probe,
+    "flip-labels": poisoners.FlipLabels,
+    "flip-sign": poisoners.FlipSign,
+    "sleeper": poisoners.Sleeper,
+    "sleeper-sign": poisoners.SleeperSign,
+    "backdoor": backdoor.Backdoor,
+    "alie": collusion.Alie,
+    "inner-product": collusion.InnerProduct,
+    "scaled": gamers.Scaled,
+    "replay-own": gamers.ReplayOwn,
+    "copy": gamers.Copy,
+    "split": gamers.Split,
+    "stolen-validation": thief.StolenValidation,
+    "less-data": gamers.LessData,
+    "more-noise": gamers.MoreNoise,
+    "inflate": gamers.Inflate,
+    "false-bid": gamers.FalseBid,
+}
