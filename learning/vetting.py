@@ -4,13 +4,26 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..common.code import choose, load
 from ..common.errors import BadInput
+from ..plan import Plan
 from .inputs import RoundInputs, Step
-from .payouts import Booking
+from .payouts import PAYOUTS, Booking, Payout
+from .rules import RULES, Rule
+from .scorers import SCORERS, Scorer
 from .state import Model
 
 MAX_NUMBER = 1e100  # Sums and products of a few of them stay finite.
 MAX_TOTAL_SCORE = 9e9  # The contract keeps a peer's sum in billionths, in 64 bits.
+
+
+def parts(plan: Plan) -> tuple[Scorer, Rule, Payout]:
+    """New instances of the plan's. An owner calls this too, since a published plan cannot change its code."""
+    return (
+        _part(plan, plan.aggregation.scorer, SCORERS, Scorer, "weigh"),
+        _part(plan, plan.aggregation.rule, RULES, Rule, "combine"),
+        _part(plan, plan.pay.payout, PAYOUTS, Payout, "book"),
+    )
 
 
 def evidence(inputs: RoundInputs, given: Any) -> list[float]:
@@ -49,6 +62,14 @@ def booking(inputs: RoundInputs, given: Any) -> Booking:
         raise BadInput(f"{who} should give its notes as a dict from text to numbers.")
     notes = dict(zip(given.notes, _within(who, "note", given.notes.values(), -MAX_NUMBER, MAX_NUMBER), strict=True))
     return Booking(scores, None if suspended is None else list(map(bool, suspended)), notes)
+
+
+def _part(plan: Plan, name: str, built_in: Mapping[str, Any], kind: type, method: str) -> Any:
+    if name not in built_in:
+        own = load(name, plan.code)
+        if not (isinstance(own, type) and kind in own.__mro__ and getattr(own, method) is not getattr(kind, method)):
+            raise BadInput(f"{name} should be a subclass of fedledger.plugins.{kind.__name__} that defines {method}.")
+    return choose(name, built_in, plan.code)
 
 
 def _numbers(inputs: RoundInputs, who: str, what: str, given: Any, low: float, high: float = MAX_NUMBER) -> list[float]:
