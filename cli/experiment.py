@@ -1,5 +1,57 @@
 """`fedledger experiment`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def experiment() -> None:
-    raise NotImplementedError
+from typer import Argument, Exit, Option
+
+from ..common.errors import FedledgerError
+from ..common.text import printable
+from .options import JsonOption, SetOption
+from .output import print_json, say
+from .run import INTERRUPTED
+
+if TYPE_CHECKING:
+    from ..experiments.results import Results
+
+SHOWN_FAILURES = 5
+
+
+def experiment(
+    file: Annotated[Path, Argument(help="A TOML plan with a sweep section.")],
+    overrides: SetOption = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where results go, and a sweep resumes. By default, results/FILE.")
+    ] = None,
+    workers: Annotated[int | None, Option(metavar="N", min=1, help="Local processes. By default, one a core.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help='Run on this Ray cluster, or on "auto".')] = None,
+    retrain_only: Annotated[bool, Option("--retrain-only", help="Only fill the cache of retrainings.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Run a plan under many settings and seeds, and write tables and a report."""
+    from ..experiments.run import retrain_ahead, run_experiment
+
+    try:
+        if retrain_only:
+            count, failed = retrain_ahead(file, overrides=overrides or (), workers=workers, ray=ray)
+            causes = [failure.cause for failure in failed]
+            print_json({"retrainings": count, "failures": causes}) if json else print(f"{count} retrainings.")
+        else:
+            results = run_experiment(file, out, overrides=overrides or (), workers=workers, ray=ray)
+            causes = [f"{row['run']}: {row['cause']}" for row in results.failures.to_dict("records")]
+            print_json(results.overview()) if json else _print(results)
+    except KeyboardInterrupt:
+        say("Stopped. The same command resumes the sweep.")
+        raise Exit(INTERRUPTED) from None
+    if causes:
+        count = f"{len(causes)} failed, and the same command tries them again."
+        raise FedledgerError("\n".join([*causes[:SHOWN_FAILURES], count]))
+
+
+def _print(results: "Results") -> None:
+    print(f"\n{printable(results.sweep.settings.question or results.title)}")
+    for measure in results.leading:
+        print(f"\n{measure.title}")
+        for line in measure.answer():
+            print(f"  {printable(line)}")
+    print(f"\nReport: {printable(str(results.folder / 'report.html'))}")
