@@ -43,6 +43,8 @@ def deal_hands(labels: np.ndarray, hands: Sequence[Hand], seed: int) -> list[np.
             chance = (rng.dirichlet([hand.alpha] * (classes.max() + 1)) + 1e-6)[classes] * allowed
             shards.append(rng.choice(len(labels), hand.size, replace=False, p=chance / chance.sum()))
         free[shards[-1]] = False
+        if len(hand.barred):  # Or the next hand would start with all that this one passed over.
+            order = rng.permutation(len(labels))
     return shards
 
 

@@ -5,17 +5,19 @@ import pytest
 import torch
 
 from fedledger import FedledgerError
+from fedledger.learning.tasks import load_task
 from fedledger.learning.weights import parse
 from fedledger.node.federation import terms_of
-from fedledger.node.peer import Peer
+from fedledger.node.peer import Peer, local_peers
+from fedledger.node.trainer import cost_of
 from fedledger.node.updates import UpdateHeader
 from fedledger.privacy.budget import Budget, BudgetSpent
 from fedledger.storage.sealing import unseal
 
 
-def submit(w, budget, index=0):
+def submit(w, budget, index=0, bid=0.0):
     current = w.current
-    Peer(w.federation, w.keys.peers[index], w.records[0], budget).submit(current, w.federation.weights(current.base))
+    Peer(w.federation, w.keys.peers[index], w.records[0], budget, bid).answer(current)
     return w.current.submissions[w.peers[index].address]
 
 
@@ -36,7 +38,7 @@ def test_an_update_holds_only_the_weights_and_public_facts(world, tmp_path):
     header, tensors = opened(w, submit(w, Budget(tmp_path / "budget")))
     assert set(tensors) == {"1.weight", "1.bias"}
     assert set(dict(UpdateHeader.decode(header.encode()))) == {
-        *("format", "chain", "contract", "round", "base", "sender", "records")
+        *("format", "chain", "contract", "round", "base", "sender", "records", "bid")
     }
 
 
@@ -59,10 +61,12 @@ def test_the_budget_outlives_a_federation_and_refuses_one_too_many(world, tmp_pa
 def test_a_round_that_is_served_again_with_another_base_cannot_pass_the_plans_epsilon(world, tmp_path, monkeypatch):
     w, budget = world("privacy.mode=record", "training.rounds=2"), Budget(tmp_path / "budget")
     monkeypatch.setattr(w.contract, "submit", lambda *_: None)
-    peer, base = Peer(w.federation, w.keys.peers[0], w.records[0], budget), w.federation.weights(w.current.base)
+    base = w.federation.weights(w.current.base)
+    monkeypatch.setattr(w.federation, "weights", lambda _: base)
+    peer = Peer(w.federation, w.keys.peers[0], w.records[0], budget)
     with pytest.raises(BudgetSpent, match="past 4"):
         for other in "abc":
-            peer.submit(replace(w.current, base=other), base)
+            peer.answer(replace(w.current, base=other))
     assert 3.9 < budget.spent(1e-5) <= 4
 
 
@@ -86,3 +90,65 @@ def test_a_plan_without_privacy_needs_a_peer_without_a_ceiling(world, tmp_path):
         submit(w, Budget(tmp_path / "budget"))
     submit(w, Budget(tmp_path / "budget", math.inf))
     assert w.ledger().peers()[0].epsilon is None
+
+
+def hosted(w, budget_of=lambda *_: None, seed=0, folder=None):
+    keys = dict(enumerate(w.keys.peers))
+    return local_peers(w.federation, w.plan, load_task(w.plan, 0), keys, budget_of, seed, folder)
+
+
+def play(w, peers):
+    """One round, which must close with no deadline."""
+    current = w.current
+    for peer in peers:
+        assert peer.step() and w.history and not peer.step()
+    assert current.closed
+    w.finish_round()
+    w.contract.refresh(w.federation.history)
+    return [w.federation.network.decode(opened(w, cid)[1]) for cid in current.submissions.values()]
+
+
+def test_a_bid_reaches_the_report_and_a_negative_one_makes_the_update_unreadable(world, tmp_path):
+    w = world()
+    submit(w, Budget(tmp_path / "budget", math.inf), bid=0.25)
+    w.submit(1, w.update(1, bid=-1.0))
+    lines = w.finish_round()
+    assert (lines[w.peers[0].address].bid, lines[w.peers[1].address].verdict) == (0.25, "unreadable")
+    with pytest.raises(FedledgerError, match="the bid is nan"):
+        submit(w, Budget(tmp_path / "budget", math.inf), bid=math.nan)
+
+
+def test_seeded_peers_repeat_whatever_their_order_and_addresses(world):
+    plan = "privacy.mode=record", "local.peers=2", "local.behaviours={alie=2}"
+    one, other = world(*plan), world(*plan)
+    assert torch.equal(torch.stack(play(one, hosted(one))), torch.stack(play(other, hosted(other)[::-1])[::-1]))
+
+
+def test_peers_that_all_sit_out_end_the_federation_with_no_deadline_and_no_privacy_spent(world, tmp_path):
+    w = world("privacy.mode=record", "local.peers=0", "local.behaviours={late=3}")
+    peers = hosted(w, lambda place, _: Budget(tmp_path / f"{place}"), seed=None)
+    assert [play(w, peers) for _ in range(3)] == [[]] * 3
+    assert w.history.ended == "too few usable updates" and w.audit().ok
+    assert Budget(tmp_path / "0").spent(1e-5) == 0
+
+
+def test_every_training_is_booked_on_the_data_set_that_it_reads(world, tmp_path):
+    w = world("privacy.mode=record", "training.rounds=1", "local.peers=1", "local.behaviours={copy=2, alie=2}")
+    peers = hosted(w, lambda place, _: Budget(tmp_path / f"{place}", math.inf), seed=None)
+    _, copy, other, *_ = play(w, peers)
+    assert not torch.equal(copy, other)
+    each = cost_of(w.plan, peers[0].player.records)
+    expected = {
+        name: replace(each, steps=times * each.steps).epsilon for name, times in {"0": 1, "1": 2, "3": 8}.items()
+    }
+    assert {name: Budget(tmp_path / name).spent(1e-5) for name in expected} == pytest.approx(expected)
+
+
+def test_a_restart_keeps_a_behaviours_memory_and_its_past(world, tmp_path):
+    w = world("local.behaviours={replay-own=1}", "local.round_cost=0.5")
+    first = play(w, hosted(w, folder=tmp_path))
+    second = play(w, hosted(w, folder=tmp_path))
+    assert torch.equal(first[-1], second[-1]) and not torch.equal(first[0], second[0])
+    peer = hosted(w)[0]
+    earned = w.history.members[peer.address].earned_wei / 1e18
+    assert earned > 0 and sum(past.profit for past in peer.past()) == pytest.approx(earned - 2 * 0.50004)
