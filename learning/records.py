@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 Inputs = Tensor | tuple[Tensor, ...]
@@ -29,10 +30,23 @@ class Records:
     """Classes counted from 0 as int64, or floats for regression."""
     people: Tensor | None = None
     """Whose each record is, counted from 0, where privacy is for each person."""
+    muted: Tensor | None = None
+    """True for the records that training ignores. They still count towards the size, which is public."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Tensor) -> "Records":
-        people = None if self.people is None else self.people[rows]
-        return Records(each(self.x, lambda part: part.index_select(0, rows)), self.y[rows], people)
+        people, muted = (None if marks is None else marks[rows] for marks in (self.people, self.muted))
+        return Records(
+            each(self.x, lambda part: part.index_select(0, rows.to(part.device))), self.y[rows], people, muted
+        )
+
+    def heard(self) -> Tensor:
+        """The rows that are not muted."""
+        return torch.arange(len(self)) if self.muted is None else (~self.muted).nonzero().flatten()
+
+
+def size_of(records: Records) -> int:
+    """The size that a peer states, which is public. Where people are the unit, a count of rows would tell of one."""
+    return len(records) if records.people is None else len(records.people.unique())

@@ -2,16 +2,22 @@
 
 import json
 from collections.abc import Mapping
+from itertools import chain
 
 import safetensors
 import safetensors.numpy
+import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
-from ..common.files import Unreadable
-from .records import Inputs, chunks
+from ..common.errors import BadInput
+from ..common.files import Unreadable, check_format
+from .features import Features
+from .modules import best_device, call, feed, is_frozen, pass_size, trainable, wide
+from .records import Inputs, arguments, chunks
 
-CHUNK = 500  # Records in one pass, which bounds the memory of its activations.
+FROZEN_FORMAT = 1
 
 
 class WrongTensors(Unreadable):
@@ -19,40 +25,127 @@ class WrongTensors(Unreadable):
 
 
 class Network:
-    """A module through which any flat vector of its weights can be run, trained and stored."""
+    """A module through which any flat vector of its weights can be run, trained and stored.
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        self._shapes = {name: list(weight.shape) for name, weight in module.named_parameters()}
-        self._sizes = [weight.numel() for weight in module.parameters()]
+    The vector is float32 on the CPU. It holds the trainable weights, and then the buffers named `running_*` outside
+    frozen parts. All other tensors are the frozen base.
+    """
+
+    def __init__(self, module: nn.Module, device: torch.device | None = None) -> None:
+        _refuse_unusable(module)
+        # Sixteen bits would lose small steps, and replicas on different processors could not agree.
+        self.module = module._apply(lambda tensor: wide(tensor) if tensor.is_floating_point() else tensor)
+        self._device, self._placed = device, False
+        self._frozen = {inner for part in module.modules() if is_frozen(part) for inner in part.modules()}
+        self._dropouts = {part: part.dropout for part in module.modules() if isinstance(part, nn.RNNBase)}
+        for part in module.modules():
+            if isinstance(part, nn.Embedding | nn.EmbeddingBag):
+                part.sparse = False
+        self._shapes = {name: list(weight.shape) for name, weight in module.named_parameters() if weight.requires_grad}
+        self.trained = sum(weight.numel() for weight in trainable(module))
+        """How many of the vector's numbers are trainable weights."""
+        for name, buffer in module.named_buffers():
+            part, own = self._home(name)
+            if own.startswith("running_") and buffer.is_floating_point() and part not in self._frozen:
+                self._shapes[name] = list(buffer.shape)
+        self._homes = [self._home(name) for name in self._shapes]
+        self._sizes = [tensor.numel() for tensor in self._moving()]
         self.size = sum(self._sizes)
-        self.max_file_bytes = 4 * self.size + self.size // 100 + 200 * len(self._sizes) + 4096
-        """Room for the weights, the header and sealing."""
+        self.max_file_bytes = _room(dict(zip(self._shapes, (4 * size for size in self._sizes), strict=True)))
+        self.max_frozen_bytes = _room({name: tensor.nbytes for name, tensor in self.base().items()})
+        self._features = Features(module, self.set_mode)
+
+    def base(self) -> dict[str, Tensor]:
+        """The tensors that training leaves alone."""
+        named = chain(self.module.named_parameters(), self.module.named_buffers())
+        return {n: t.detach() for n, t in named if n not in self._shapes and not n.endswith("num_batches_tracked")}
+
+    def frozen_file(self) -> bytes | None:
+        return (
+            safetensors.torch.save(_copies(base), {"fedledger": str(FROZEN_FORMAT)}) if (base := self.base()) else None
+        )
+
+    def load_frozen(self, data: bytes) -> None:
+        check_format("the frozen base", int(parse(data)[0]), FROZEN_FORMAT)
+        found, base = safetensors.torch.load(data), self.base()
+        if {n: (t.dtype, t.shape) for n, t in found.items()} != {n: (t.dtype, t.shape) for n, t in base.items()}:
+            raise WrongTensors("the frozen base does not have the tensors of the plan's task")
+        for name, tensor in base.items():
+            tensor.copy_(found[name])
+        self._features = Features(self.module, self.set_mode)
+
+    def state_dict(self, weights: Tensor) -> dict[str, Tensor]:
+        """The whole model, for `load_state_dict`. Tied weights are repeated, since safetensors cannot share them."""
+        self.load(weights)
+        return _copies(self.module.state_dict())
 
     def weights(self) -> Tensor:
-        return torch.cat([weight.detach().flatten() for weight in self.module.parameters()])
+        return torch.cat([tensor.flatten() for tensor in self._moving()]).to("cpu", torch.float32)
 
     def load(self, weights: Tensor) -> None:
-        for weight, part in zip(self.module.parameters(), weights.split(self._sizes), strict=True):
-            weight.detach().copy_(part.view(weight.shape))
+        device = self.place()
+        parts = zip(self._homes, self._moving(), weights.to(device).split(self._sizes), strict=True)
+        for (_, name), tensor, part in parts:
+            tensor.copy_(part.view(tensor.shape))
+            if name == "running_var":  # A cheat's update could take it below zero.
+                tensor.clamp_(min=0)
+
+    def place(self) -> torch.device:
+        """Move the module to its device. That waits until it runs, so a process that only stores it starts no CUDA."""
+        device = self._device = self._device or best_device()
+        if device.type == "cuda":  # With TF32's ten bits, CPU and GPU replicas would not agree.
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        if not self._placed:
+            for part in self.module.to(device).modules():
+                vars(part).update({name: t.to(device) for name, t in vars(part).items() if isinstance(t, Tensor)})
+            self._placed = True
+        return device
+
+    def set_mode(self, training: bool, statistics: bool = True) -> None:
+        """Frozen parts never train. Without `statistics`, no layer updates its running statistics."""
+        for part in self.module.train(training).modules():
+            if part in self._frozen or (not statistics and isinstance(part, _NormBase)):
+                part.training = False
+        if self.place().type == "cuda":  # cuDNN has a backward pass only in training mode.
+            for part, dropout in self._dropouts.items():
+                part.dropout, part.training = dropout if part.training else 0.0, True
+
+    def staged(self, x: Inputs, apart: bool = False) -> tuple[nn.Module, Inputs]:
+        """The module and the inputs, or a pair with the same outputs in which frozen features are already computed."""
+        self.place()
+        return self._features.staged(x, apart) if self._frozen else (self.module, x)
 
     @torch.no_grad()
     def outputs(self, weights: Tensor, x: Inputs) -> Tensor:
         """The logits, one row for each record. They are finite whatever the weights."""
-        self.load(weights)
-        self.module.eval()
-        return torch.cat([self.module(*part) for part in chunks(x, CHUNK)]).nan_to_num_().clamp_(-1e9, 1e9)
+        model, x, size = self._to_score(weights, x)
+        outputs = torch.cat([call(model, feed(model, part)) for part in chunks(x, size)])
+        return outputs.to("cpu", torch.float32).nan_to_num_().clamp_(-1e9, 1e9)
 
     def pull_back(self, weights: Tensor, x: Inputs, slopes: Tensor) -> Tensor:
-        """The gradient in the weights of a function whose gradient in the outputs is `slopes`."""
-        self.load(weights)
-        self.module.eval()
-        total = torch.zeros_like(weights)
-        for part, slope in zip(chunks(x, CHUNK), slopes.split(CHUNK), strict=True):
+        """The gradient in the trainable weights of a function whose gradient in the outputs is `slopes`."""
+        model, x, size = self._to_score(weights, x)
+        total, leaves = torch.zeros(self.size, device=self._device), trainable(model)
+        for part, slope in zip(chunks(x, size), slopes.split(size), strict=True):
+            outputs = call(model, feed(model, part))
             # Passing the slopes as `grad_outputs` would make torch import sympy, which takes over a second.
-            gradients = torch.autograd.grad((self.module(*part) * slope).sum(), list(self.module.parameters()))
-            total += torch.cat([gradient.flatten() for gradient in gradients])
-        return total.nan_to_num_(0, 0, 0)
+            value = (outputs * slope.to(outputs).reshape(outputs.shape)).sum()
+            gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
+            total[: self.trained] += torch.cat([gradient.flatten() for gradient in gradients])
+        return total.cpu().nan_to_num_(0, 0, 0)
+
+    def _to_score(self, weights: Tensor, x: Inputs) -> tuple[nn.Module, Inputs, int]:
+        model, x = self.staged(x)
+        self.load(weights)
+        self.set_mode(False)
+        return model, x, pass_size(arguments(x))
+
+    def _home(self, name: str) -> tuple[nn.Module, str]:
+        path, _, own = name.rpartition(".")
+        return self.module.get_submodule(path), own
+
+    def _moving(self) -> list[Tensor]:
+        return [getattr(part, name).detach() for part, name in self._homes]
 
     def encode(self, weights: Tensor, header: str) -> bytes:
         """The same weights and header give the same bytes. That needs one metadata key: several come in any order."""
@@ -66,6 +159,29 @@ class Network:
         if found != {name: ("F32", shape) for name, shape in self._shapes.items()}:
             raise WrongTensors("the file's tensors are not the model's")
         return torch.cat([torch.frombuffer(tensors[name]["data"], dtype=torch.float32) for name in self._shapes])
+
+
+def _refuse_unusable(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise BadInput(f"The task's model is a {type(module).__name__}. Return a torch.nn.Module.")
+    named = [*module.named_parameters(), *module.named_buffers()]
+    problems = [
+        f"{n} has no shape yet. Call the model once before returning it." for n, t in named if nn.parameter.is_lazy(t)
+    ]
+    problems += [f"{n} is complex. Keep its real and imaginary parts as floats." for n, t in named if t.is_complex()]
+    if not trainable(module):
+        problems.append("It has no weights to train. Leave requires_grad on for at least one.")
+    if problems:
+        raise BadInput("\n- ".join(["The task's model cannot be used:", *problems]))
+
+
+def _room(sizes: Mapping[str, int]) -> int:
+    """For a file of tensors with these names and bytes, with its header and sealing."""
+    return sum(size + size // 400 + len(name) + 200 for name, size in sizes.items()) + 4096
+
+
+def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
 
 
 def parse(data: bytes) -> tuple[str, dict[str, Mapping]]:

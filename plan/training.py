@@ -6,12 +6,23 @@ from pydantic import Field
 
 from .section import Count, Section
 
+MAX_PRIVATE_STEPS = 200_000
+
 
 class Training(Section):
     rounds: int = Field(ge=1, le=10_000)
     steps: int = Field(ge=1, le=10_000)
     batch: Count
     lr: float = Field(gt=0)
+    epochs: float | None = Field(default=None, gt=0, le=1000)
+    """Takes the place of `steps`."""
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    momentum: float | None = Field(default=None, ge=0, lt=1)
+    schedule: Literal["constant", "cosine"] = "constant"
+    clip: float | None = Field(default=None, ge=1e-3, le=1e6)
+    proximal: float = Field(default=0.0, ge=0)
+    precision: Literal["float32", "mixed"] = "float32"
+    batch_norm: Literal["train", "frozen"] = "train"
 
 
 class Privacy(Section):

@@ -1,147 +1,103 @@
-"""The sum of per-record gradients, each clipped, from one forward and one backward pass.
+"""The sum of some records' gradients, or of some people's, each clipped."""
 
-A layer's input and the gradient at its output determine each record's gradient of its weights (Goodfellow, 2015).
-"""
-
-from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..common.errors import BadInput
+from ..learning.modules import feed, trainable
+from ..learning.objective import Objective
+from ..learning.records import Records, arguments
+from .gradients import Batch, at_once, in_turn
+from .parts import Dense, Part, combined
 
-_PATCH_FLOATS = 2**18  # A convolution's patches are copied this many at a time, to stay in the cache.
+log = logging.getLogger(__name__)
 
-
-class _PerRecord(NamedTuple):
-    """Record i's gradient of one weight is `arrange(outer(left[i], right[i]))`, up to a reshape."""
-
-    left: Tensor
-    right: Tensor
-    arrange: Callable[[Tensor], Tensor] = lambda total: total
-
-
-def _written_out(gradients: Tensor) -> _PerRecord:
-    return _PerRecord(gradients.new_ones(len(gradients), 1), gradients.flatten(1))
+CPU_FLOATS = 2**26  # What one pass may keep. On a GPU it is a quarter of the memory.
 
 
-def _linear(layer: nn.Linear, x: Tensor, back: Tensor) -> dict[str, _PerRecord]:
-    if x.dim() == 2:
-        return {"weight": _PerRecord(back, x), "bias": _written_out(back)}
-    x, back = x.flatten(1, -2), back.flatten(1, -2)
-    return {"weight": _written_out(back.mT @ x), "bias": _written_out(back.sum(1))}
+class Clipper:
+    """A unit is a record, or a person where the records name people. A person's gradient is the mean of their rows'."""
 
+    def __init__(self, model: nn.Module, records: Records, clip: float, objective: Objective) -> None:
+        if not 0 < clip < torch.inf:
+            raise BadInput(f"The clip norm must be a positive number, and is {clip}.")
+        self._model, self._records, self._clip, self._objective = model, records, clip, objective
+        self._weights = trainable(model)
+        self._device = device = self._weights[0].device
+        self._room = (
+            torch.cuda.get_device_properties(device).total_memory // 16 if device.type == "cuda" else CPU_FLOATS
+        )
+        self._size = sum(weight.numel() for weight in self._weights)
+        self._floats = self._size + 200 * sum(part[:1].numel() for part in arguments(records.x))
+        """For each record: a guess, until a pass has shown it."""
+        self._method = at_once
+        if records.people is not None:
+            (names, people), heard = records.people.unique(return_inverse=True), records.heard()
+            self._order = heard[people[heard].argsort(stable=True)]
+            self._counts = people[heard].bincount(minlength=len(names))
+            self._starts = self._counts.cumsum(0) - self._counts
 
-def _conv2d(layer: nn.Conv2d, x: Tensor, back: Tensor) -> dict[str, _PerRecord]:
-    if any(padding := layer._reversed_padding_repeated_twice):
-        x = nn.functional.pad(x, padding, "constant" if layer.padding_mode == "zeros" else layer.padding_mode)
-    # With channels last, a patch is a few long runs of memory.
-    patches = x.permute(0, 2, 3, 1).contiguous().unflatten(3, (layer.groups, -1))
-    for axis, size, stride, gap in zip((1, 2), layer.kernel_size, layer.stride, layer.dilation, strict=True):
-        patches = patches.unfold(axis, gap * (size - 1) + 1, stride)[..., ::gap]
-    patches = patches.permute(0, 3, 1, 2, 5, 6, 4)  # record, group, place (2), kernel (2), channel
-    back = back.flatten(2)
-    grouped = back.unflatten(1, (layer.groups, -1))
-    each = x.new_empty(*grouped.shape[:3], layer.weight[0].numel())
-    records = max(1, _PATCH_FLOATS // patches[0].numel())
-    for some, their, out in zip(patches.split(records), grouped.split(records), each.split(records), strict=True):
-        torch.matmul(their, some.reshape(len(some), layer.groups, back.shape[2], -1), out=out)
-    shape = (layer.out_channels, *layer.kernel_size, -1)
-    weight = _written_out(each)._replace(arrange=lambda total: total.view(shape).permute(0, 3, 1, 2))
-    return {"weight": weight, "bias": _written_out(back.sum(2))}
+    def total(self, units: Tensor) -> list[Tensor]:
+        """For each trainable weight, the sum over these units. One whose norm is not finite counts as zero."""
+        sums: dict[Tensor, Tensor] = {}
+        for rows, shares in self._groups(units):
+            while len(rows):
+                count = max(1, self._room // self._floats // rows.shape[1])
+                try:
+                    parts = self._parts(rows[:count], shares[:count])
+                except Exception as error:
+                    if self._method is in_turn:
+                        raise
+                    log.info("training one record at a time, which is slow, since vmap cannot run the model: %s", error)
+                    self._method, self._floats = in_turn, self._size
+                    continue
+                for weight, total in self._clipped(parts):
+                    sums[weight] = sums[weight].add_(total) if weight in sums else total
+                rows, shares = rows[count:], shares[count:]
+        return [sums[weight] if weight in sums else torch.zeros_like(weight) for weight in self._weights]
 
+    def _groups(self, units: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Tables of rows and of their shares, with a line for each unit. Short lines are filled with shares of zero."""
+        if self._records.people is None:
+            units = units if self._records.muted is None else units[~self._records.muted[units]]
+            yield units[:, None], torch.ones(len(units), 1)
+            return
+        units = units[self._counts[units] > 0]
+        sizes = self._counts[units].log2().ceil()
+        for size in sizes.unique():
+            people = units[sizes == size, None]
+            counts = self._counts[people]
+            places = torch.arange(int(counts.max()))
+            yield self._order[self._starts[people] + places % counts], (places < counts) / counts
 
-_KINDS: dict[type, Callable[[Any, Tensor, Tensor], dict[str, _PerRecord]]] = {nn.Linear: _linear, nn.Conv2d: _conv2d}
+    def _parts(self, rows: Tensor, shares: Tensor) -> dict[Tensor, Part]:
+        width, fitting = rows.shape[1], max(1, self._room // self._floats)
+        if len(rows) == 1 and width > fitting:  # One person whose rows take several passes.
+            sums: dict[Tensor, Tensor] = {}
+            for some, theirs in zip(rows.split(fitting, 1), shares.split(fitting, 1), strict=True):
+                for weight, part in self._pass(some, theirs).items():
+                    sums[weight] = part.dense() + sums.get(weight, 0)
+            return {weight: Dense(total) for weight, total in sums.items()}
+        return self._pass(rows, shares)
 
+    def _pass(self, rows: Tensor, shares: Tensor) -> dict[Tensor, Part]:
+        width, some = rows.shape[1], self._records.take(rows.flatten())
+        batch = Batch(feed(self._model, some.x), some.y.to(self._device), shares.flatten().to(self._device))
+        uses, activations = self._method(self._model, self._objective, batch)
+        parts = {w: combined([part.merged(width) for part in each] if width > 1 else each) for w, each in uses.items()}
+        written = sum(w.numel() for w, part in parts.items() if isinstance(part, Dense))
+        self._floats = 1 + activations + written + sum(part[:1].numel() for part in batch.given)
+        return parts
 
-def clipped_sum(model: nn.Module, x: Tensor, y: Tensor, clip: float) -> list[Tensor]:
-    """For each of the model's parameters, the sum of the records' cross-entropy gradients, each cut to norm `clip`.
-
-    A record whose gradient or its norm is not finite counts as zero. So does a frozen or unused parameter.
-    """
-    if not 0 < clip < torch.inf:
-        raise BadInput(f"The clip norm must be a positive number, and is {clip}.")
-    layers = _layers(model)
-    parts = _per_record(model, layers, x, y) if len(y) else {}
-    sums: dict[Tensor, Tensor] = {}
-    if parts:
-        norms = torch.stack([part.left.norm(dim=1) * part.right.norm(dim=1) for part in parts.values()], 1).norm(dim=1)
-        finite = norms.isfinite()
-        rows = slice(None) if finite.all() else finite  # A factor of 0 would not do: 0 times NaN is NaN.
-        factors = (clip / norms[rows, None]).clamp_(max=1)
-        sums = {
-            weight: arrange((left[rows] * factors).T @ right[rows]) for weight, (left, right, arrange) in parts.items()
-        }
-    return [sums[w].reshape(w.shape) if w in sums else torch.zeros_like(w) for w in model.parameters()]
-
-
-def _refusal(problems: list[str]) -> BadInput:
-    kinds = " and ".join(kind.__name__ for kind in _KINDS)
-    return BadInput(
-        f"This model's gradients cannot be clipped record by record: {'; '.join(problems)}. "
-        f"Keep all weights in {kinds} layers, use each once, and keep records apart along the first axis."
-    )
-
-
-def _layers(model: nn.Module) -> dict[nn.Module, str]:
-    """The layers that have weights to train, and their names."""
-    layers, problems = {}, []
-    for path, layer in model.named_modules():
-        name = f"{type(layer).__name__} {path!r}"
-        own = dict(layer.named_parameters(recurse=False))
-        if isinstance(layer, _BatchNorm):
-            problems.append(f"{name} mixes the records of a batch")
-        elif own and (type(layer) not in _KINDS or own.keys() - {"weight", "bias"}):
-            problems.append(f"{name} has weights of an unsupported kind")
-        elif any(weight.requires_grad for weight in own.values()):
-            layers[layer] = name
-    if problems:
-        raise _refusal(problems)
-    return layers
-
-
-def _uses(loss: Tensor) -> Counter[Tensor]:
-    """How often each weight enters the loss, whether through its layer or not."""
-    uses: Counter[Tensor] = Counter()
-    seen, stack = set(), [loss.grad_fn]
-    while stack:
-        node = stack.pop()
-        if (weight := getattr(node, "variable", None)) is not None:
-            uses[weight] += 1
-        elif node is not None and node not in seen:
-            seen.add(node)
-            stack.extend(source for source, _ in node.next_functions)
-    return uses
-
-
-def _per_record(model: nn.Module, layers: dict[nn.Module, str], x: Tensor, y: Tensor) -> dict[Tensor, _PerRecord]:
-    inputs: dict[nn.Module, Tensor] = {}
-    outputs: dict[nn.Module, Tensor] = {}
-
-    def note(layer: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor) -> Tensor:
-        (given,) = (*args, *kwargs.values())
-        if layer in inputs:
-            raise _refusal([f"{layers[layer]} is used twice"])
-        if len(given) != len(y) or given.dim() < layer.get_parameter("weight").dim():
-            raise _refusal([f"{layers[layer]} does not get one row for each record"])
-        inputs[layer], outputs[layer] = given.detach(), output
-        return output.clone()  # The next layer may work in place.
-
-    with ExitStack() as hooks, torch.enable_grad():
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(note, prepend=True, with_kwargs=True))
-        loss = nn.functional.cross_entropy(model(x), y, reduction="sum")
-    uses = _uses(loss)
-    backs = torch.autograd.grad(loss, list(outputs.values()), allow_unused=True) if outputs and uses else ()
-    parts = {}
-    for layer, back in zip(outputs, backs, strict=False):
-        if back is not None:
-            found = _KINDS[type(layer)](layer, inputs[layer], back)
-            parts |= {w: found[name] for name, w in layer.named_parameters(recurse=False) if w.requires_grad}
-    if reused := [name for name, weight in model.named_parameters() if uses[weight] != (weight in parts)]:
-        raise _refusal([f"weight {name!r} is used twice, or outside its layer" for name in reused])
-    return parts
+    def _clipped(self, parts: dict[Tensor, Part]) -> Iterator[tuple[Tensor, Tensor]]:
+        if not parts:
+            return
+        norms = torch.linalg.vector_norm(torch.stack([part.norms() for part in parts.values()], 1), dim=1)
+        if not (finite := norms.isfinite()).all():  # A factor of 0 would not do: 0 times NaN is NaN.
+            norms, parts = norms[finite], {weight: part.take(finite) for weight, part in parts.items()}
+        factors = (self._clip / norms).clamp_(max=1)
+        for weight, part in parts.items():
+            yield weight, part.total(factors).reshape(weight.shape)

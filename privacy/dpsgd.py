@@ -1,28 +1,39 @@
-"""The gradients of DP-SGD (Abadi et al., 2016)."""
+"""The gradients of DP-SGD (Abadi et al., 2016), for each record or for each person (McMahan et al., 2018)."""
 
 from collections.abc import Iterator
 
+import torch
 from torch import Tensor, nn
 
 from ..common.errors import BadInput
+from ..learning.modules import trainable
+from ..learning.objective import Objective
+from ..learning.records import Records, size_of
 from .accountant import Mechanism
-from .clipping import clipped_sum
+from .clipping import Clipper
 from .randomness import Randomness
 
 
 def private_gradients(
-    model: nn.Module, x: Tensor, y: Tensor, mechanism: Mechanism, randomness: Randomness, clip: float = 1.0
+    model: nn.Module,
+    records: Records,
+    mechanism: Mechanism,
+    randomness: Randomness,
+    clip: float = 1.0,
+    objective: Objective | None = None,
 ) -> Iterator[list[Tensor]]:
     """Endless noisy gradients at the model's current weights. Each costs one step of `mechanism`."""
-    if not len(y):
+    if not (units := size_of(records)):
         raise BadInput("There are no records to train on. Give the peer at least one.")
-    expected = mechanism.rate * len(y)  # Dividing by the batch's real size would reveal it.
-    sizes = [weight.numel() for weight in model.parameters()]
+    expected = mechanism.rate * units  # Dividing by the batch's real size would reveal it.
+    clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
+    sizes, device = [weight.numel() for weight in weights], weights[0].device
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     while True:
-        rows = randomness.sample(len(y), mechanism.rate)
-        sums = clipped_sum(model, x.index_select(0, rows), y[rows], clip)
-        noises = randomness.normal(sum(sizes)).split(sizes)
-        yield [
-            total.add_(noise.view(total.shape), alpha=mechanism.noise * clip).div_(expected)
-            for total, noise in zip(sums, noises, strict=True)
-        ]
+        generator.manual_seed(randomness.seed())  # Known dropout masks would tie a record to its place in the batch.
+        noises = randomness.normal(sum(sizes), device).split(sizes)
+        sums = clipper.total(randomness.sample(units, mechanism.rate))
+        noises = [noise.view(total.shape) for noise, total in zip(noises, sums, strict=True)]
+        torch._foreach_add_(sums, noises, alpha=mechanism.noise * clip)
+        torch._foreach_div_(sums, expected)
+        yield sums

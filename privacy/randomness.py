@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from torch import Tensor
 
 from ..common.errors import FedledgerError
+from .chacha import keystream_on
 
 _GRID = 2**24  # The most evenly spaced values that float32 holds in [0, 1).
 _TAILS = 2**-10  # The share of normal values that is drawn again, finely.
@@ -26,7 +27,8 @@ class Randomness:
     A test or an experiment may give a `key`. That stream cannot be pickled, and refuses to run in a fork.
     """
 
-    def __init__(self, key: bytes | None = None) -> None:
+    def __init__(self, key: bytes | int | None = None) -> None:
+        key = str(key).encode() if isinstance(key, int) else key
         self._keyed = None if key is None else _keystream(hashlib.sha256(key).digest())
         self._pid = os.getpid()
 
@@ -38,15 +40,22 @@ class Randomness:
         """A Poisson sample of the indices below `n`. The rate is rounded down to what `uniform` can resolve."""
         return (self.uniform(n) < math.floor(rate * _GRID) / _GRID).nonzero().flatten()
 
-    def normal(self, n: int) -> Tensor:
+    def seed(self) -> int:
+        return int(self._words(2).view("<u8")[0])
+
+    def normal(self, n: int, device: torch.device | None = None) -> Tensor:
         """Standard normal values. 24 bits would end at 5.4 sigma, so those beyond 3.3 get 512 bits and reach 26."""
-        centred = self.uniform(n).sub_(0.5).mul_(2).add_(1 / _GRID).numpy()  # Exact, and symmetric in (-1, 1).
-        far = np.flatnonzero(np.abs(centred) > 1 - _TAILS)
-        fractions = self._words(len(far) * len(_PLACES)).reshape(-1, len(_PLACES)) @ _PLACES + _PLACES[-1] / 2
-        tails = np.copysign(torch.special.ndtri(torch.from_numpy(fractions * _TAILS / 2)).numpy(), centred[far])
-        values = torch.from_numpy(centred).erfinv_().mul_(math.sqrt(2))
-        values.numpy()[far] = tails
-        return values
+        if device is None or device.type == "cpu":
+            centred = self.uniform(n).sub_(0.5).mul_(2).add_(1 / _GRID)  # Exact, and symmetric in (-1, 1).
+            far = torch.from_numpy(np.flatnonzero(np.abs(centred.numpy()) > 1 - _TAILS))
+            words = torch.from_numpy(self._words(len(far) * len(_PLACES)).astype(np.float64))
+        else:
+            centred = (keystream_on(device, self._words(8).tobytes(), n) >> 7).bitwise_or_(1) * (1 / _GRID)
+            far = (centred.abs() > 1 - _TAILS).nonzero().flatten()
+            words = keystream_on(device, self._words(8).tobytes(), len(far) * len(_PLACES)).double() + 2**31
+        fractions = words.view(-1, len(_PLACES)) @ torch.from_numpy(_PLACES).to(device) + _PLACES[-1] / 2
+        tails = torch.special.ndtri(fractions * (_TAILS / 2)).float().copysign_(centred[far])
+        return centred.erfinv_().mul_(math.sqrt(2)).index_copy_(0, far, tails)
 
     def _words(self, n: int) -> np.ndarray:
         if self._keyed is not None and os.getpid() != self._pid:

@@ -129,7 +129,7 @@ import sys, torch
 from fedledger.privacy import accountant, budget, dpsgd, randomness
 model = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 2), torch.nn.Flatten(), torch.nn.Linear(2, 2))
 x, y = torch.ones(2, 1, 2, 2), torch.arange(2)
-next(dpsgd.private_gradients(model, x, y, accountant.calibrate(4, 1e-5, 1, 1), randomness.Randomness()))
+next(dpsgd.private_gradients(model, dpsgd.Records(x, y), accountant.calibrate(4, 1e-5, 1, 1), randomness.Randomness()))
 print({"scipy", "sympy", "opacus", "dp_accounting", "torch._dynamo"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "set()\n"

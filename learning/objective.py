@@ -1,0 +1,69 @@
+"""The loss that training lowers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from .modules import call
+
+_ELEMENTWISE = {
+    *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
+    *(functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits),
+}
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Callable[[Tensor, Tensor], Tensor] | None = None
+    mixed: bool = False
+    """Whether a GPU runs the model in bfloat16 where that is safe. The loss is in float32 all the same."""
+
+    def outputs(self, model: nn.Module, given: Sequence[Tensor]) -> Tensor:
+        with torch.autocast("cuda", torch.bfloat16) if self.mixed and given[0].is_cuda else nullcontext():
+            return call(model, given)
+
+    def mean(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if self.loss is None:
+            return default_losses(outputs, y).mean()
+        with _AsMeant(outputs.device):
+            return self.loss(outputs, y.to(outputs.dtype) if y.is_floating_point() else y).mean()
+
+
+def default_losses(outputs: Tensor, y: Tensor) -> Tensor:
+    """Each record's squared error for float labels, and otherwise cross-entropy. One logit stands for two classes."""
+    rows, labels = outputs.reshape(len(y), -1), y.reshape(len(y), -1)
+    if y.is_floating_point():
+        return (rows - labels.to(rows.dtype)).square().mean(1)
+    if rows.shape[1] == 1:
+        return functional.binary_cross_entropy_with_logits(rows, labels.to(rows.dtype), reduction="none")[:, 0]
+    return functional.cross_entropy(rows, labels[:, 0], reduction="none")
+
+
+class _AsMeant(TorchFunctionMode):
+    """Runs a task's loss on the model's device, and without two of PyTorch's traps.
+
+    Labels of shape [n] would be broadcast against outputs of shape [n, 1]. And a mean with class weights is divided by
+    the batch's weights, which would cancel them for a record on its own.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._device.type != "cpu":
+            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(self._device), (args, kwargs))
+        if func in _ELEMENTWISE and args[0].numel() == args[1].numel():
+            args = (args[0], args[1].reshape(args[0].shape).to(args[0].dtype), *args[2:])
+        weighted = func in (functional.cross_entropy, functional.nll_loss) and kwargs.get("weight") is not None
+        if weighted and kwargs["reduction"] == "mean":
+            return func(*args, **kwargs | {"reduction": "none", "weight": kwargs["weight"].to(args[0].dtype)}).mean()
+        return func(*args, **kwargs)
