@@ -6,16 +6,40 @@ from typing import TYPE_CHECKING, Any
 from .common.errors import BadInput, FedledgerError
 
 if TYPE_CHECKING:
+    from .experiments.results import Results
+    from .experiments.run import run_experiment
+    from .learning.tasks.parts import Site, Task
+    from .network.api import run
     from .network.services import open_ledger
     from .node.queries import Ledger, connect
 
-__all__ = ["BadInput", "FedledgerError", "Ledger", "connect", "open_ledger"]
+__all__ = [
+    "BadInput",
+    "FedledgerError",
+    "Ledger",
+    "Results",
+    "Site",
+    "Task",
+    "connect",
+    "open_ledger",
+    "run",
+    "run_experiment",
+]
 
-_MODULES = {"Ledger": ".node.queries", "connect": ".node.queries", "open_ledger": ".network.services"}
+_MODULES = {
+    "Ledger": ".node.queries",
+    "Results": ".experiments.results",
+    "Site": ".learning.tasks.parts",
+    "Task": ".learning.tasks.parts",
+    "connect": ".node.queries",
+    "open_ledger": ".network.services",
+    "run": ".network.api",
+    "run_experiment": ".experiments.run",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These are loaded on first use, since web3 takes over a second to import."""
+    """These are loaded on first use, since web3 and torch each take over a second to import."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_MODULES[name], __name__), name)

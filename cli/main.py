@@ -15,7 +15,13 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app()
+        try:
+            app()
+        except Exception:
+            from ..common.code import blamed
+
+            with blamed():  # It may have come from a user's code.
+                raise
     except (FedledgerError, OSError) as error:
         for line in str(error).splitlines():
             say(f"error: {line}")

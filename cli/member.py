@@ -7,18 +7,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ..common.errors import BadInput
-from .options import CsvOption, DirectOption, JsonOption, OwnHomeOption, one_format
+from .options import CodeOption, CsvOption, DirectOption, JsonOption, OwnHomeOption, one_format
 from .output import print_csv, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from ..hosts.creating import Joined
+    from ..plan import Plan
 
 
 def join(
     invite: Annotated[Path, Argument(help="The file that the owner sent.")],
     home: OwnHomeOption,
-    data: Annotated[Path | None, Option(metavar="FILE", help="A peer's records: a .npz with x and y.")] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Or a share of the task's public data.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="A peer's own records.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Or a share of the task's data.")] = None,
+    code: CodeOption = None,
+    screen: Annotated[
+        str | None, Option(metavar="FILE", help="Mute records unlike these public ones, or a table's `schema`.")
+    ] = None,
+    bid: Annotated[float, Option(metavar="AMOUNT", help="A peer's price for an update, if pay is negotiated.")] = 0,
     dataset: Annotated[
         str | None, Option(metavar="NAME", help="The data set whose budget is charged. By default, the file's path.")
     ] = None,
@@ -38,16 +44,21 @@ def join(
         raise BadInput(
             f"an aggregator, and only an aggregator, needs --host. This invite is for the role {given.role}."
         )
-    if given.role != "peer" and (data or shard or dataset):
+    if given.role != "peer" and (data or shard or dataset or screen or bid):
         raise BadInput(f"only a peer has data. This invite is for the role {given.role}.")
-    source = creating.source_of(data, shard, dataset, ceiling) if given.role == "peer" else None
+    creating.adopt_code(home, given, code or ())
+    source = (
+        creating.source_of(given.plan, data, shard, dataset, ceiling, screen, bid) if given.role == "peer" else None
+    )
     joined = creating.join(home, given, source, (host, port) if host else None, wait)
     if json:
         return print_json(joined)
     print(printable(f"{joined.name} has joined as {joined.role}, with the address {joined.address}."))
     if source:
         pay = given.plan.pay
-        _print_privacy(joined, given.plan.privacy.delta)
+        for note in joined.notes:
+            print(printable(note))
+        _print_privacy(joined, given.plan)
         if given.records and joined.records and joined.records > given.records:
             print(
                 f"It trains on all of them, and its updates weigh as {given.records:,}, the most that the owner allows."
@@ -57,8 +68,9 @@ def join(
     return print(f"Next, run `fedledger {'audit' if joined.role == 'auditor' else 'node'}` with this --home.")
 
 
-def _print_privacy(joined: "Joined", delta: float) -> None:
-    print(f"Privacy of each of the {joined.records:,} records, as epsilon at delta {delta:g}:")
+def _print_privacy(joined: "Joined", plan: "Plan") -> None:
+    unit = "people" if plan.task.person else "records"
+    print(f"Privacy of each of the {joined.records:,} {unit}, as epsilon at delta {plan.privacy.delta:g}:")
     figures = {
         "spent so far": joined.spent,
         "this plan asks for": joined.asked,

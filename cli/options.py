@@ -15,6 +15,9 @@ CsvOption = Annotated[bool, Option("--csv", help="Print CSV.")]
 SetOption = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one key of the plan, as in privacy.epsilon=2.")
 ]
+CodeOption = Annotated[
+    list[Path] | None, Option("--code", metavar="FILE", help="Your copy of a .py file that the plan names. Repeatable.")
+]
 DirectOption = Annotated[str | None, Option("--rpc", metavar="URL", help="Reach the chain here, past the gateway.")]
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ..common.errors import BadInput
 from .member import act
 from .options import DirectOption, JsonOption, OwnHomeOption, SetOption, ether, host_and_port
-from .output import print_json
+from .output import print_json, printable
 
 
 class Role(StrEnum):
@@ -34,9 +34,9 @@ def create(
     json: JsonOption = False,
 ) -> None:
     """Make a federation for members on other machines."""
-    from ..planfile import load_plan
+    from ..planfile import load_owners_plan
 
-    chosen = load_plan(plan, ["local.peers=1000", "local.behaviours={}", *(overrides or ())])
+    chosen = load_owners_plan(plan, overrides or ())
     if len({ipfs is None, swarm_key is None, swarm is None}) > 1:
         raise BadInput("give --ipfs, --swarm-key and --swarm together.")
     if confirmations and not rpc:
@@ -45,6 +45,8 @@ def create(
 
     from ..hosts import creating
     from ..hosts.registry import Settings
+    from ..learning.tasks import load_task
+    from ..node.founder import prepare, resolve, revealed
 
     settings = Settings(
         hosts=host,
@@ -57,9 +59,19 @@ def create(
         swarm_key=swarm_key.absolute() if swarm_key else None,
         swarm=swarm_at,
     )
-    owner, gateway = creating.create(home, chosen.published, settings), f"https://{host[0]}:{port}"
+    chosen = resolve(chosen)
+    draft = prepare(chosen, load_task(chosen))
+    owner, gateway = creating.create(home, draft, settings), f"https://{host[0]}:{port}"
     if json:
-        return print_json({"address": owner.address, "gateway": gateway})
+        return print_json(
+            {"address": owner.address, "gateway": gateway, "reveals": revealed(chosen), "code": draft.plan.code}
+        )
+    for line in revealed(chosen):
+        print(printable(line))
+    if chosen.table:
+        print("Nobody sees that before you invite them. To change it, edit the plan and create another --home.")
+    for file in draft.plan.code:
+        print(printable(f"Members need {file}, and any file beside it that it imports, for `join --code`."))
     print(f"The owner's address is {owner.address}, and members will reach the gateway at {gateway}.")
     return print(
         f"Next, run `fedledger node` here, and `fedledger invite` {settings.replicas} aggregators and the peers."

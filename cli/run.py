@@ -3,20 +3,19 @@
 import shlex
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from ..common.errors import FedledgerError
+from ..network.progress import Progress, in_words
 from .main import STARTED
 from .options import JsonOption, SetOption
-from .output import print_json, print_table, say
+from .output import print_json, print_table, printable, say
 
 if TYPE_CHECKING:
     from ..network.outcome import RunResult
-    from ..node.documents import Report
 
 INTERRUPTED = 130
 
@@ -37,13 +36,14 @@ def run(
     from ..network import run as network
     from ..network.home import Home
 
+    if home and Home(home).exists and not plan and not overrides:
+        chosen = Home.existing(home).manifest.plan
+    chosen = network.checked(chosen, Progress())
     folder = Home(home) if home else Home.for_plan(chosen)
-    if folder.exists and not plan and not overrides:
-        chosen = folder.manifest.plan
     try:
-        result = network.run(folder, chosen, _Progress(), STARTED)
+        result = network.run(folder, chosen, Progress(), STARTED)
     except KeyboardInterrupt:
-        say(f"Stopped. The same command resumes the run, and so does: {_command('run', folder.path)}")
+        say(f"Stopped. The same command resumes the run, and so does: {command('run', '--home', folder.path)}")
         raise Exit(INTERRUPTED) from None
     if json:
         print_json(result)
@@ -53,26 +53,25 @@ def run(
         raise FedledgerError(f"the federation ended after {len(result.rounds)} rounds: {result.stopped}")
 
 
-class _Progress:
-    say = staticmethod(say)
-
-    def round_done(self, report: "Report", rounds: int, elapsed_s: float) -> None:
-        counts = Counter(line.verdict for line in report.lines)
-        updates = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-        metrics = f"validation accuracy {report.metrics['accuracy']:.1%}, loss {report.loss:.3f}"
-        say(f"round {report.round:>{len(str(rounds))}}/{rounds} at {elapsed_s:.1f} s: {metrics}, updates: {updates}")
-
-
 def _print(result: "RunResult") -> None:
-    print(f"\nTest accuracy {result.accuracy:.1%} after {len(result.rounds)} rounds, in {result.total_s:.1f} s.\n")
-    print_table(result.peers, ["name", "behaviour", "status", "records", "score", "earned", "slashed", "epsilon"])
+    figures = f"{result.measured_on.title()} {in_words(result.metrics)}"
+    print(printable(f"{figures} after {len(result.rounds)} rounds, in {result.total_s:.1f} s.").join("\n\n"))
+    if result.measured_on == "validation":
+        print("There is no test data, so these metrics are from the validation set, which also steered training.\n")
+    columns = ["name", "behaviour", "status", "records", "score", "earned", "slashed", "epsilon"]
+    print_table(result.peers, columns)
+    if earlier := [
+        peer for peer in result.peers if peer.epsilon and abs((peer.epsilon_total or 0) - peer.epsilon) > 0.005
+    ]:
+        totals = (f"{p.name} {'no bound' if p.epsilon_total is None else f'{p.epsilon_total:.2f}'}" for p in earlier)
+        print(f"\nEpsilon of each data set over all its runs: {', '.join(totals)}.")
     print("\nNext:")
-    for command in "ledger peers", "audit":
-        print(f"  {_command(command, Path(result.home))}")
+    for words in ["ledger", "peers"], ["audit"], ["export", "model.safetensors"]:
+        print(f"  {command(*words, '--home', result.home)}")
 
 
-def _command(words: str, home: Path) -> str:
-    """A command that works as pasted, in any folder, whether or not this program's environment is active."""
+def command(*words: str | Path) -> str:
+    """A command that works as pasted, whether or not this program's environment is active."""
     program = Path(sys.argv[0]).absolute()
     on_path = shutil.which(program.name) == str(program)
-    return f"{shlex.quote(program.name if on_path else str(program))} {words} --home {shlex.quote(str(home))}"
+    return shlex.join(map(str, [program.name if on_path else program, *words]))

@@ -4,11 +4,12 @@ import math
 import secrets
 import socket
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from platformdirs import user_data_path
-
+from ..common import code
 from ..common.access import Access
 from ..common.errors import BadInput
 from ..common.files import Unreadable, make_private, write
@@ -23,7 +24,10 @@ from .messages import Claim, Invite, Place, Role, Welcome, digest
 from .registry import Registry, Settings, Vault
 from .tls import make_certificate
 
-MAX_INVITE_BYTES = 100_000
+if TYPE_CHECKING:
+    from ..node.founder import Draft
+
+MAX_INVITE_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -38,18 +42,25 @@ class Joined:
     after: float | None = None
     ceiling: float | None = None
     left: float | None = None
+    notes: list[str] = field(default_factory=list)
+    """About its records, for this peer alone."""
 
 
-def create(path: Path, plan: Plan, settings: Settings) -> Member:
+def create(path: Path, draft: "Draft", settings: Settings) -> Member:
     """The owner's folder. Making the same one again changes nothing."""
-    path = path.expanduser().absolute()
+    from . import drafts  # It needs torch.
+
+    path, plan = path.expanduser().absolute(), draft.plan
     if (path / "member.json").exists():
         owner = Member(path, "owner")
-        if (owner.identity.plan, Registry(owner).settings) != (plan, settings):
-            raise BadInput(f"{path} holds a federation with another plan or other settings. Choose another --home.")
+        if (drafts.load(path, owner.identity.plan), Registry(owner).settings) != (draft, settings):
+            raise BadInput(f"{path} holds a federation with another plan, data or settings. Choose another --home.")
         return owner
     certificate, key = make_certificate([*settings.hosts, "127.0.0.1"])
-    make_private(path, beside={"invitations", "settings.json", "vault.json", "certificate.pem", "certificate.key"})
+    files = {"settings.json", "vault.json", "certificate.pem", "certificate.key"}
+    make_private(path, beside={"invitations", "code", drafts.FOLDER, *files})
+    code.keep(path, plan.code)
+    drafts.save(path, draft)
     (path / "invitations").mkdir(exist_ok=True)
     write(path / "certificate.key", key.encode())
     write(path / "settings.json", settings.encode())
@@ -69,21 +80,61 @@ def read_invite(path: Path, wait_s: float) -> Invite:
         raise BadInput(f"{path} cannot be read as an invite: {error}. Ask the owner for it again.") from None
 
 
-def source_of(file: Path | None, shard: str | None, dataset: str | None, ceiling: float) -> Source:
-    """A file's budget outlives the federation. A shard is public data, and starts afresh."""
-    if (file is None) == (shard is None):
-        raise BadInput("a peer needs either --data FILE, or --shard I/N to try things on the task's public data.")
+def source_of(
+    plan: Plan,
+    file: Path | None,
+    shard: str | None,
+    dataset: str | None,
+    ceiling: float,
+    screen: str | None,
+    bid: float,
+) -> Source:
+    """A data set's budget outlives the federation. A shard of a built-in task is public, and starts afresh."""
+    from ..learning.tasks.own import data_set_of  # It needs torch.
+    from ..privacy.budget import budget_path
+
+    if (file is None) == (shard is None) or (shard and plan.table):
+        raise BadInput("a peer needs --data FILE" + ("." if plan.table else ", or --shard I/N of the task's data."))
     if not ceiling > 0:
         raise BadInput("--ceiling is an epsilon above 0, or inf for none.")
-    limit = None if ceiling == math.inf else ceiling
+    if not 0 <= bid <= 1e9:
+        raise BadInput("--bid is an amount in ether from 0 to 1e9.")
+    place, budget = None, Path("budget.sqlite")
     if file:
         file = file.expanduser().resolve()
-        budget = user_data_path("fedledger") / "budgets" / f"{digest(dataset or str(file))[:32]}.sqlite"
-        return Source(file=file, budget=budget, ceiling=limit)
-    index, _, count = str(shard).partition("/")
-    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 1000):
-        raise BadInput(f"--shard {shard} should have the form 2/6, for the second of six, with up to 1000 in all.")
-    return Source(shard=(int(index), int(count)), budget=Path("budget.sqlite"), ceiling=limit)
+        budget = budget_path(dataset or str(file))
+    else:
+        index, _, count = str(shard).partition("/")
+        if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count) <= 1000):
+            raise BadInput(f"--shard {shard} should have the form 2/6, for the second of six, with up to 1000 in all.")
+        place = int(index), int(count)
+        if not plan.task.is_public:
+            budget = budget_path(dataset or data_set_of(plan, place[0] - 1))
+    if screen and screen != "schema":
+        screen = str(Path(screen).expanduser().resolve())
+    limit = None if ceiling == math.inf else ceiling
+    return Source(file=file, shard=place, budget=budget, ceiling=limit, screen=screen, bid=bid)
+
+
+def adopt_code(path: Path, invite: Invite, files: Sequence[Path]) -> None:
+    """Allow a member's copies of the plan's code, and see that they run here."""
+    plan = invite.plan
+    if (path.expanduser() / "member.json").exists():
+        code.recall(path.expanduser())
+    code.adopt_files(plan.code, files)
+    if _code_for(invite):
+        from ..learning import vetting  # They need torch.
+        from ..learning.tasks import load_task, network_of
+
+        network_of(plan, load_task(plan))
+        if invite.role != "peer":
+            vetting.parts(plan)
+
+
+def _code_for(invite: Invite) -> dict[str, str]:
+    """A peer needs only the task's."""
+    own = code.file_of(invite.plan.task.name)
+    return {file: digest for file, digest in invite.plan.code.items() if invite.role != "peer" or file == own}
 
 
 def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, int] | None, wait_s: float) -> Joined:
@@ -91,7 +142,7 @@ def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, in
     path = path.expanduser().absolute()
     old = Member(path) if (path / "member.json").exists() else None
     if old is None:
-        make_private(path, beside={"budget.sqlite", "certificate.pem", "ipfs", "kubo.log"})
+        make_private(path, beside={"budget.sqlite", "code", "certificate.pem", "ipfs", "kubo.log"})
     elif (old.identity.name, old.access.certificate.read_text()) != (invite.name, invite.certificate):
         raise BadInput(f"{path} belongs to {old.identity.name} in another federation or role. Choose another --home.")
     privacy, deadline = {}, time.monotonic() + wait_s
@@ -103,6 +154,7 @@ def join(path: Path, invite: Invite, source: Source | None, place: tuple[str, in
     spot = _place(path, *place) if place else None
     if old and (was := old.identity.place) and was != spot and _has_joined(old, deadline):
         raise BadInput(f"{invite.name} has joined with --host {was.host} --port {was.port}. To move, it is replaced.")
+    code.keep(path, _code_for(invite))
     member = _settle_in(path, invite.name, invite.role, invite.gateway, invite.certificate, invite.plan, source, spot)
     if not _has_joined(member, deadline):
         claim = Claim(

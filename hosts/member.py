@@ -9,6 +9,7 @@ from typing import TypeVar
 import requests
 from filelock import FileLock, Timeout
 
+from ..common import code
 from ..common.access import Access
 from ..common.errors import BadInput, FedledgerError
 from ..common.files import Data, Document, write
@@ -22,6 +23,8 @@ from ..storage.sealing import unseal
 from .messages import Place, Role, Secrets, Welcome
 
 D = TypeVar("D", bound=Document)
+
+FROZEN = "frozen.safetensors"
 
 
 class NotYet(FedledgerError):
@@ -37,12 +40,15 @@ class Rewritten(FedledgerError):
 
 
 class Source(Data):
-    """A peer's records: a file of its own, or one of so many shards of the task's public data."""
+    """A peer's records: a file of its own, or one of so many shards that the task provides."""
 
     file: Path | None = None
     shard: tuple[int, int] | None = None
     budget: Path
     ceiling: float | None
+    screen: str | None = None
+    """The path of a file of public records, or the word schema."""
+    bid: float = 0.0
 
 
 class Identity(Document):
@@ -80,6 +86,7 @@ class Member:
         self.identity, self.address = identity, address_of(identity.key)
         self.access = Access(self.path / "certificate.pem", identity.token)
         self._seen: Seen | None = None
+        code.recall(self.path)
 
     def load(self, name: str, kind: type[D]) -> D | None:
         return kind.decode(path.read_bytes()) if (path := self.path / name).is_file() else None

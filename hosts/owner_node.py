@@ -5,8 +5,6 @@ import time
 from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 
-from ..learning.tasks import load_task
-from ..learning.weights import Network
 from ..ledger.contract import DEPLOYMENT_GAS, Contract
 from ..ledger.endpoint import serve
 from ..ledger.history import History
@@ -20,6 +18,7 @@ from ..plan import WEI
 from ..storage.blobs import Blobs
 from ..storage.local import Swarm, local_kubo
 from ..storage.sealing import recipient_of
+from . import drafts
 from .desk import Desk
 from .gateway import gateway
 from .member import Member, Rewritten
@@ -39,7 +38,6 @@ class OwnerNode:
         self._owner, self._plan = owner, owner.identity.plan
         self._registry = Registry(owner)
         self._settings = self._registry.settings
-        self._task = load_task(self._plan, seed=0)
         self._history: History | None = None
         self._said: set[str] = set()
         self._presence: set[str] = set()
@@ -105,7 +103,7 @@ class OwnerNode:
             key=path / "certificate.key",
             rpc=rpc,
             ipfs=ipfs,
-            max_file_bytes=Network(self._task.model()).max_file_bytes,
+            max_file_bytes=drafts.max_file_bytes(path),
             max_uploads=2 * self._plan.training.rounds + 10,
             who=self._desk.who,
             desk=self._desk.answer,
@@ -120,7 +118,7 @@ class OwnerNode:
         if not self._can_pay(self._plan.pay.pool_wei + self._gas_wei(DEPLOYMENT_GAS), "the pool"):
             return None
         reader = recipient_of(self._registry.vault.reader_keys[0])
-        parts = self._plan, self._task.model(), self._task.validation(), aggregators, reader
+        parts = drafts.load(self._owner.path, self._plan), aggregators, reader
         contract = create(*parts, self._wallet, self._rpc, self._blobs, self._settings.confirmations)
         self._owner.save("deployed.json", Deployed(contract=contract.address))
         log.info("deployed the contract at %s", contract.address)

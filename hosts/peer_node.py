@@ -1,5 +1,6 @@
 """A peer on its own host. It makes outbound connections only, all to the gateway."""
 
+import logging
 import math
 from functools import partial
 from pathlib import Path
@@ -7,19 +8,25 @@ from typing import Any
 
 from ..common.errors import BadInput, FedledgerError
 from ..common.files import write
-from ..learning.arrays import read_inputs, read_records
+from ..learning.records import size_of
+from ..learning.screening import screen_by
 from ..learning.split import deal
-from ..learning.tasks import Records, load_task
-from ..learning.weights import Network, parse
+from ..learning.tasks import Records, Task, flower, load_task, network_of
+from ..learning.tasks.own import Own
+from ..learning.tasks.parts import Site
+from ..learning.weights import parse
 from ..ledger import abi
 from ..node.federation import Federation, encode_model
 from ..node.peer import Peer, attend
+from ..node.preflight import check_model
 from ..node.trainer import cost_of
 from ..plan import Plan
-from ..privacy.budget import Budget
+from ..privacy.budget import Budget, BudgetSpent
 from .member import Member, NotYet, Source
 from .session import Pulse, connected
 from .vigil import Vigil, beating, persist
+
+log = logging.getLogger(__name__)
 
 MODEL = "model.safetensors"
 
@@ -28,7 +35,10 @@ def run(member: Member) -> None:
     """Take part until the federation ends."""
     source = member.identity.source
     assert source is not None
-    records, budget = _records(member.identity.plan, source), _budget(member.path, source)
+    plan, budget = member.identity.plan, _budget(member.path, source)
+    records, findings = records_of(load_task(plan), source)
+    for line in findings:
+        log.info("%s", line)
 
     def session() -> None:
         with connected(member, member.blobs) as (federation, watch):
@@ -39,7 +49,7 @@ def run(member: Member) -> None:
             if seat.status == "admitted":
                 _check_code(federation)
             vigil = Vigil(member, federation.history, partial(_keep_model, member, federation))
-            attend(federation, watch, [Peer(federation, member.identity.key, records, budget)], vigil.tick)
+            attend(federation, watch, [Peer(federation, member.identity.key, records, budget, source.bid)], vigil.tick)
 
     with beating(Pulse(member).beat):
         persist(session)
@@ -47,11 +57,21 @@ def run(member: Member) -> None:
 
 def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[str, Any]:
     """What a plan would cost a peer's data set. Raises `BudgetSpent` if that passes its ceiling."""
-    records, budget = _records(plan, source), _budget(home, source)
+    task, budget = load_task(plan), _budget(home, source)
+    records, findings = records_of(task, source)
+    network, recipe = network_of(plan, task), task.recipe()
+    check_model(plan, network, recipe, records)
+    if recipe.fit:
+        flower.check(network.module, records)
     cost = cost_of(plan, records)
-    spent, after, ceiling = budget.spent(cost.delta), budget.check(contract or "", cost), budget.ceiling
+    try:
+        after = budget.check(contract or "", cost)
+    except BudgetSpent as error:
+        raise BudgetSpent(f"{error} Local runs count too. To allow more, give a higher --ceiling, or inf.") from None
+    spent, ceiling = budget.spent(cost.delta), budget.ceiling
     figures = {"spent": spent, "asked": cost.epsilon, "after": after, "ceiling": ceiling, "left": ceiling - after}
-    return {"records": len(records)} | {name: value if value < math.inf else None for name, value in figures.items()}
+    about = {"records": size_of(records), "notes": [*(task.notes(source.file) if source.file else ()), *findings]}
+    return about | {name: value if value < math.inf else None for name, value in figures.items()}
 
 
 def predict(member: Member, file: Path) -> list[int]:
@@ -59,17 +79,24 @@ def predict(member: Member, file: Path) -> list[int]:
     if not (member.path / MODEL).exists():
         raise BadInput(f"{member.identity.name} has no model yet. Its node keeps the latest that it has seen.")
     task = load_task(member.identity.plan, seed=0)
-    network = Network(task.model())
+    network = network_of(member.identity.plan, task)
     weights = network.decode(parse((member.path / MODEL).read_bytes())[1])
-    return network.outputs(weights, read_inputs(file, task)).argmax(1).tolist()
+    return network.outputs(weights, task.inputs(file)).argmax(1).tolist()
 
 
-def _records(plan: Plan, source: Source) -> Records:
-    task = load_task(plan, seed=0)
+def records_of(task: Task, source: Source) -> tuple[Records, list[str]]:
+    """A peer's records, and what screening found in them."""
+    index, count = source.shard or (1, 1)
     if source.file:
-        return read_records(source.file, task)
-    assert source.shard is not None
-    return task.train(deal(task.labels(), source.shard[1], None, seed=0)[source.shard[0] - 1])
+        records = task.read(source.file)
+    elif isinstance(task, Own):
+        records = task.at(Site(index - 1, count))
+    else:
+        records = task.train(deal(task.labels(), count, None, seed=0)[index - 1])
+    if source.screen is None:
+        return records, []
+    records, findings = screen_by(source.screen, records, task)
+    return records, findings.lines()
 
 
 def _budget(home: Path, source: Source) -> Budget:

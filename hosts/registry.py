@@ -96,6 +96,10 @@ class Registry:
         with self._lock:
             if name.casefold() in (identity.name.casefold(), *(each.name.casefold() for each, _ in self.joined())):
                 raise BadInput(f"{name} has joined already. Choose another name.")
+            peers = sum(each.role == "peer" and each.name.casefold() != name.casefold() for each in self.invitations())
+            if role == "peer" and peers >= (most := identity.plan.aggregation.most_peers):
+                scorer = identity.plan.aggregation.scorer
+                raise BadInput(f'the scorer "{scorer}" takes at most {most} peers, and as many are invited.')
             order = max((each.order for each in self.invitations()), default=0) + 1
             self._save(
                 Invitation(name=name, role=role, records=records, funds=funds, token_digest=digest(token), order=order)

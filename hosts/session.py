@@ -8,7 +8,7 @@ from ..common.errors import FedledgerError
 from ..ledger.watch import Watch
 from ..node.federation import Federation
 from ..storage.blobs import Blobs
-from .member import Member
+from .member import FROZEN, Member
 from .messages import Heartbeat
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ def connected(member: Member, blobs: Blobs) -> Iterator[tuple[Federation, Watch]
     contract = member.contract()
     member.history(contract)
     with closing(Watch(contract)) as watch:
-        federation = Federation(contract, blobs, watch.history)
+        federation = Federation(contract, blobs, watch.history, member.path / FROZEN)
         if federation.plan != member.identity.plan:
             raise FedledgerError("the federation's plan on the chain is not the one in this member's invite.")
         yield federation, watch

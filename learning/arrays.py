@@ -2,6 +2,9 @@
 
 import zipfile
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +12,22 @@ import torch
 from torch import Tensor
 
 from ..common.errors import BadInput
-from .tasks import Records, Task
+from .records import Records
 
 MAX_BYTES = 2**32
+_HINT = "Write it with numpy.savez(FILE, x=inputs, y=labels)."
 
 
-def read_inputs(path: Path, task: Task) -> Tensor:
+def read_inputs(path: Path, encode: Callable[[np.ndarray], Tensor]) -> Tensor:
     raw = _array(path, "x")
     try:
-        return task.encode(raw)
+        return encode(raw)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def read_records(path: Path, task: Task) -> Records:
-    x, y, classes = read_inputs(path, task), _array(path, "y"), int(task.labels().max()) + 1
+def read_records(path: Path, encode: Callable[[np.ndarray], Tensor], classes: int) -> Records:
+    x, y = read_inputs(path, encode), _array(path, "y")
     if y.shape not in ((len(x),), (len(x), 1)):
         raise BadInput(f"{path}: y has the shape {y.shape}, and needs one label for each of the {len(x)} records.")
     if len(wrong := np.flatnonzero(~np.isin(y, range(classes)))):
@@ -31,17 +35,30 @@ def read_records(path: Path, task: Task) -> Records:
     return Records(x, torch.from_numpy(y.ravel().astype(np.int64)))
 
 
-def _array(path: Path, name: str) -> np.ndarray:
-    hint = "Write it with numpy.savez(FILE, x=pixels, y=labels)."
+def read_arrays(path: Path) -> list[np.ndarray]:
+    """A model's inputs: x, or for several x0, x1 and so on."""
+    with _opened(path) as archive:
+        names = {name.lower() for name in archive.namelist()}
+    several = list(takewhile(lambda name: f"{name}.npy" in names, (f"x{number}" for number in count())))
+    return [_array(path, name) for name in several or ["x"]]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if (entry := next((e for e in archive.infolist() if e.filename.lower() == f"{name}.npy"), None)) is None:
-                raise BadInput(f"{path} has no array {name}. {hint}")
-            if entry.file_size > MAX_BYTES:
-                raise BadInput(f"{path}: {name} is larger than {MAX_BYTES // 2**30} GiB.")
-            array = np.lib.format.read_array(archive.open(entry), allow_pickle=False)
+            yield archive
     except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise BadInput(f"{path} cannot be read as a .npz file: {error}. {hint}") from None
-    if array.dtype.kind not in "iuf" or not array.size:
+        raise BadInput(f"{path} cannot be read as a .npz file: {error}. {_HINT}") from None
+
+
+def _array(path: Path, name: str) -> np.ndarray:
+    with _opened(path) as archive:
+        if (entry := next((e for e in archive.infolist() if e.filename.lower() == f"{name}.npy"), None)) is None:
+            raise BadInput(f"{path} has no array {name}. {_HINT}")
+        if entry.file_size > MAX_BYTES:
+            raise BadInput(f"{path}: {name} is larger than {MAX_BYTES // 2**30} GiB.")
+        array = np.lib.format.read_array(archive.open(entry), allow_pickle=False)
+    if array.dtype.kind not in "biuf" or not array.size:
         raise BadInput(f"{path}: {name} should hold numbers, and holds {array.size} values of type {array.dtype}.")
     return array

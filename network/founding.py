@@ -1,14 +1,14 @@
 """Sets up a local federation as its owner. Each step is skipped if an earlier start has done it."""
 
 import secrets
-
-import torch
+from collections.abc import Callable
 
 from ..learning.population import seats
 from ..learning.tasks import Task
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
 from ..ledger.wallet import Wallet, address_of, new_key
+from ..node.founder import prepare
 from ..node.owner import create, fill_pool
 from ..plan import WEI, LocalPlan
 from ..storage import sealing
@@ -33,18 +33,26 @@ def found(home: Home, plan: LocalPlan, task: Task, services: Services) -> tuple[
             )
         )
     keys = home.keys
+    if address is None:
+        everyone = map(address_of, (keys.owner, *keys.aggregators, *keys.peers))
+        services.chain.fund(list(everyone), GAS_MONEY_WEI + plan.pay.pool_wei + plan.pay.stake_wei)
+    return establish(plan, task, keys, rpc, Blobs(services.ipfs), address, lambda new: home.note(contract=new))
+
+
+def establish(
+    plan: LocalPlan,
+    task: Task,
+    keys: Keys,
+    rpc: Rpc,
+    blobs: Blobs,
+    address: str | None = None,
+    on_deployed: Callable[[str], object] = lambda _: None,
+) -> tuple[Contract, Wallet]:
+    """The same for accounts that have their funds. Without an `address`, a contract is deployed."""
     owner, peers = Wallet(rpc, keys.owner), [address_of(key) for key in keys.peers]
     if address is None:
-        aggregators = [address_of(key) for key in keys.aggregators]
-        funds_wei = GAS_MONEY_WEI + plan.pay.pool_wei + plan.pay.stake_wei
-        services.chain.fund([owner.address, *aggregators, *peers], funds_wei)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(plan.local.seed)
-            model = task.model()
-        reader, blobs = sealing.recipient_of(keys.reader), Blobs(services.ipfs)
-        address = create(plan.published, model, task.validation(), aggregators, reader, owner, rpc, blobs).address
-        home.note(contract=address)
-
+        aggregators, reader = [address_of(key) for key in keys.aggregators], sealing.recipient_of(keys.reader)
+        on_deployed(address := create(prepare(plan, task), aggregators, reader, owner, rpc, blobs).address)
     contract = Contract(rpc, address)
     history = contract.history()
     fill_pool(contract, history, plan, owner)

@@ -12,6 +12,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
+from ..common import code
 from ..common.errors import BadInput
 from ..common.files import Document, Unreadable, make_private, write
 from ..plan import SECTIONS, LocalPlan
@@ -52,12 +53,11 @@ class Home:
     @classmethod
     def existing(cls, path: str | Path | None) -> Self:
         """The run in a folder, or the latest one that was started without a folder of its own."""
-        if path is None:
-            if home := next(cls._newest_first(), None):
-                return home
+        if (home := next(cls._newest_first(), None) if path is None else cls(path)) is None:
             raise BadInput("there is no run yet. Start one with `fedledger run`, or name its folder with --home.")
-        if not (home := cls(path)).exists:
+        if not home.exists:
             raise BadInput(f"{home.path} is neither a run's folder nor a member's.")
+        code.recall(home.path)
         return home
 
     @classmethod
@@ -101,11 +101,12 @@ class Home:
     def claim(self, plan: LocalPlan) -> Iterator[None]:
         """Hold the folder for a run of `plan`: a new one, or the unfinished one that it holds."""
         if not self.exists:
-            make_private(self.path, beside={"lock"})
+            make_private(self.path, beside={"lock", "code"})
         with self.hold() as live:
             if live:
                 raise BadInput(f"a run is going on in {self.path}. Wait for it, or choose another --home.")
             if not self.exists:
+                code.keep(self.path, plan.code)
                 self.save(Manifest(plan=plan))
             if self.manifest.finished:
                 raise BadInput(f"{self.path} holds a finished run, which is never overwritten. Choose another --home.")
@@ -113,6 +114,11 @@ class Home:
                 raise BadInput(
                     f"{self.path} holds an unfinished run of another plan, with {', '.join(changed)}. "
                     "Resume it by giving --home alone, or choose another --home."
+                )
+            if changed := _changed_data(self.manifest.plan, plan):
+                raise BadInput(
+                    f"{' and '.join(changed)} changed since the run in {self.path} began. "
+                    "Restore it to resume that run, or choose another --home."
                 )
             yield
 
@@ -142,7 +148,8 @@ class Home:
 
     def _has(self, plan: LocalPlan) -> bool:
         try:
-            return not _differences(self.manifest.plan, plan)
+            stored = self.manifest.plan
+            return not _differences(stored, plan) and not _changed_data(stored, plan)
         except Unreadable:
             return False
 
@@ -161,4 +168,12 @@ def _runs() -> Path:
 def _differences(stored: LocalPlan, given: LocalPlan) -> list[str]:
     old, new = (plan.model_dump(include=set(SECTIONS)) for plan in (stored, given))
     changed = [f"{name}.{key} = {value}" for name in old for key, value in old[name].items() if value != new[name][key]]
+    changed += [f"another {file}" for file, digest in stored.code.items() if given.code.get(file, digest) != digest]
     return changed or (["its behaviours in another order"] if stored.local.cast != given.local.cast else [])
+
+
+def _changed_data(stored: LocalPlan, given: LocalPlan) -> list[str]:
+    changed = [what for what, found in stored.fingerprints.items() if given.fingerprints.get(what) != found]
+    if stored.table != given.table:
+        return ["the validation data"]
+    return changed or (["the place of the data"] if stored.budgets != given.budgets else [])

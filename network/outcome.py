@@ -1,7 +1,7 @@
 """What a local run tells its caller, while it goes on and at its end."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ..node.documents import Report
 from ..node.queries import PeerSummary, RoundSummary
@@ -10,12 +10,17 @@ from ..node.queries import PeerSummary, RoundSummary
 @dataclass(frozen=True)
 class LocalPeer(PeerSummary):
     behaviour: str
+    epsilon_total: float | None
+    """What its data set has spent in all runs. None is no bound."""
 
 
 @dataclass(frozen=True)
 class RunResult:
-    accuracy: float
-    """On test data that the aggregators never saw."""
+    accuracy: float | None
+    """None for regression."""
+    metrics: dict[str, float | None]
+    measured_on: Literal["test", "validation"]
+    """Test data is what the aggregators never saw."""
     first_round_done_s: float | None
     round_s: float | None
     total_s: float

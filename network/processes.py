@@ -5,16 +5,19 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from types import ModuleType
 
+from ..common import code
 from ..common.errors import FedledgerError
 
 MAX_DEATHS = 5  # Of one process, with no round finished in between.
@@ -42,12 +45,23 @@ def _ensure_server() -> None:
     saved, handler = os.environ.copy(), signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         os.environ.update(_ENVIRONMENT)
-        forkserver.ensure_running()
+        with _no_main():
+            forkserver.ensure_running()
     finally:
         signal.signal(signal.SIGINT, handler)
         for name in _ENVIRONMENT.keys() - saved.keys():
             os.environ.pop(name, None)
         os.environ.update(saved)
+
+
+@contextmanager
+def _no_main() -> Iterator[None]:
+    """A child would run the caller's script again, which it does not need, and which may have no guard."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def cores() -> int:
@@ -81,15 +95,19 @@ class _Job:
 class Processes:
     """Named jobs that are started again if they are killed, and that end with this process however it ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, hashes: Mapping[str, str] = {}, before_restart: Callable[[str], None] = lambda _: None) -> None:
+        """The jobs may run the code with these `hashes`, as this process read it."""
         self._jobs: dict[str, _Job] = {}
+        self._code = [copy for copy in code.held() if copy.digest in hashes.values()]
+        self._before_restart = before_restart
 
     def start(self, name: str, work: Callable[[], None], log: Path, deaths: int = 0) -> None:
         for _ in range(MAX_DEATHS):
             _ensure_server()
             outcome, theirs = _CONTEXT.Pipe(duplex=False)
-            process = _CONTEXT.Process(target=_live, args=(work, log, theirs), name=name, daemon=True)
-            with theirs, suppress(ConnectionError, EOFError):  # The server or the child was killed meanwhile.
+            process = _CONTEXT.Process(target=_live, args=(work, self._code, log, theirs), name=name, daemon=True)
+            # The server or the child may be killed meanwhile.
+            with theirs, _no_main(), suppress(ConnectionError, EOFError):
                 process.start()
                 self._jobs[name] = _Job(work, log, process, outcome, deaths)
                 return
@@ -110,6 +128,7 @@ class Processes:
                     raise FedledgerError(
                         f"{name} keeps dying, with code {job.process.exitcode}. See {job.log}."
                     ) from None
+                self._before_restart(name)
                 self.start(name, job.work, job.log, job.deaths + 1)
                 yield name
             else:
@@ -139,7 +158,7 @@ class Processes:
         job.process.join()
 
 
-def _live(work: Callable[[], None], log: Path, outcome: Connection) -> None:
+def _live(work: Callable[[], None], copies: list[code.Copy], log: Path, outcome: Connection) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         with log.open("ab") as file:
@@ -148,7 +167,9 @@ def _live(work: Callable[[], None], log: Path, outcome: Connection) -> None:
         form = "%(asctime)s %(process)d %(levelname)s %(message)s"
         logging.basicConfig(level=logging.INFO, format=form, force=True)
         logging.info("started")
-        work()
+        code.adopt(copies)
+        with code.blamed():
+            work()
         outcome.send(None)
     except (FedledgerError, OSError) as error:
         logging.exception("failed")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from ..common import code
 from ..common.child import Stopped
 from ..common.errors import FedledgerError
 from ..plan import LocalPlan
@@ -17,19 +18,32 @@ if TYPE_CHECKING:
     from .outcome import Display, RunResult
 
 ROOM_BYTES = 2**20
+_JOBS = f"{__package__}.jobs"
 
 
-def run(home: Home, plan: LocalPlan, display: "Display", started: float) -> "RunResult":
+def checked(plan: LocalPlan, display: "Display") -> LocalPlan:
+    """The plan to run, once whatever it takes from a user's files has been read and found sound."""
+    if plan.task.is_public and not (plan.code or plan.local.data or plan.task.start):
+        return plan
+    preload(_JOBS)
+    from .preflight import preflight
+
+    with code.blamed():
+        return preflight(plan, display.say)
+
+
+def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: int | None = None) -> "RunResult":
     """Start or resume the run in `home`, and stop all that was started. Times count from `started` (`perf_counter`).
 
     Everything depends on the chain and IPFS. So if either fails, everything is stopped and resumed.
+    A `seed` makes the peers' noise repeat, which voids their privacy. It is for tests.
     """
     resuming = home.exists
     with home.claim(plan):
         _check_room(home)
         display.say(f"{'resuming' if resuming else 'starting'} the run in {home.path}")
         # Start-up is mostly imports, so the children's, this process's and the two programs' go on side by side.
-        preload(f"{__package__}.jobs")
+        preload(_JOBS)
         programs.anvil()
         programs.kubo()
         from ..ledger.rpc import ChainDown
@@ -40,7 +54,8 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float) -> "Run
         while True:
             before = len(done)
             try:
-                return _attempt(home, plan, display, started, done)
+                with code.blamed():
+                    return _attempt(home, plan, display, started, done, seed)
             except (FedledgerError, OSError) as error:
                 _check_room(home)
                 failures = 1 if len(done) > before else failures + 1
@@ -49,7 +64,9 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float) -> "Run
                 display.say(f"starting everything again: {str(error).partition('. ')[0]}")
 
 
-def _attempt(home: Home, plan: LocalPlan, display: "Display", started: float, done: dict[int, float]) -> "RunResult":
+def _attempt(
+    home: Home, plan: LocalPlan, display: "Display", started: float, done: dict[int, float], seed: int | None
+) -> "RunResult":
     from .services import services
 
     with ExitStack() as stack:
@@ -57,7 +74,7 @@ def _attempt(home: Home, plan: LocalPlan, display: "Display", started: float, do
             starting = pool.submit(stack.enter_context, services(home))
             from .supervisor import supervise
         stack.callback((home.path / "live.json").unlink, missing_ok=True)  # Queries wait for the new addresses.
-        return supervise(home, plan, starting.result(), display, started, done)
+        return supervise(home, plan, starting.result(), display, started, done, seed)
 
 
 def _check_room(home: Home) -> None:

@@ -26,6 +26,8 @@ class Charter(Document):
     """The age recipient that updates are sealed to."""
     validation: Cid
     validation_bytes: int
+    frozen: Cid | None = None
+    """The part of the model that nobody trains, and that no update or later model repeats."""
 
 
 class Line(Data):

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import safetensors.torch
-from torch import nn
 
 from ..common.files import check_format
-from ..learning.tasks import Records
-from ..learning.weights import Network, parse
+from ..learning.records import Records
+from ..learning.weights import parse
 from ..ledger.contract import Contract
 from ..ledger.history import History
 from ..ledger.rpc import Rpc
@@ -16,15 +15,12 @@ from ..plan import Plan
 from ..storage.blobs import Blobs
 from ..storage.sealing import seal, unseal
 from .documents import Charter
-from .federation import encode_model, terms_of
-
-VALIDATION_FORMAT = 1
+from .federation import terms_of
+from .founder import VALIDATION_FORMAT, Draft
 
 
 def create(
-    plan: Plan,
-    model: nn.Module,
-    validation: Records,
+    draft: Draft,
     aggregators: Sequence[str],
     reader: str,
     owner: Wallet,
@@ -36,13 +32,16 @@ def create(
 
     Only the holders of `reader`'s key can open the validation set.
     """
-    sealed = seal(
-        safetensors.torch.save({"x": validation.x, "y": validation.y}, {"fedledger": str(VALIDATION_FORMAT)}), reader
+    sealed = seal(draft.validation, reader)
+    charter = Charter(
+        plan=draft.plan,
+        reader=reader,
+        validation=blobs.add(sealed),
+        validation_bytes=len(sealed),
+        frozen=blobs.add(draft.frozen) if draft.frozen else None,
     )
-    charter = Charter(plan=plan, reader=reader, validation=blobs.add(sealed), validation_bytes=len(sealed))
-    network = Network(model)
-    published, first_model = blobs.add(charter.encode()), blobs.add(encode_model(network, network.weights()))
-    return Contract.deploy(rpc, owner, terms_of(plan), aggregators, published, first_model, confirmations)
+    published, first_model = blobs.add(charter.encode()), blobs.add(draft.model)
+    return Contract.deploy(rpc, owner, terms_of(draft.plan), aggregators, published, first_model, confirmations)
 
 
 def fill_pool(contract: Contract, history: History, plan: Plan, owner: Wallet) -> bool:
@@ -57,4 +56,6 @@ def fill_pool(contract: Contract, history: History, plan: Plan, owner: Wallet) -
 def open_validation(charter: Charter, blobs: Blobs, reader_key: str) -> Records:
     data = unseal(blobs.get(charter.validation, charter.validation_bytes, timeout_s=300), reader_key)
     check_format("the validation set", int(parse(data)[0]), VALIDATION_FORMAT)
-    return Records(**safetensors.torch.load(data))
+    parts = safetensors.torch.load(data)
+    x = tuple(parts[f"x{number}"] for number in range(len(parts) - 1))
+    return Records(x[0] if len(x) == 1 else x, parts["y"])

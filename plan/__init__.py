@@ -4,10 +4,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from ..common.code import file_of
 from ..common.files import Data
 from .local import Local
 from .section import MAX_PEERS, Section
-from .task import DEFAULTS, Task
+from .task import DEFAULTS, FILES, Task
 from .terms import WEI, Aggregation, Pay, Round
 from .training import Privacy, Training
 
@@ -25,16 +26,34 @@ class Plan(Data):
     round: Round
     code: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of each file that the plan names as `file.py:name`."""
+    table: str = ""
+    """A table's schema as JSON, once the owner has fitted it."""
 
 
 class LocalPlan(Plan):
     local: Local
     folder: Path = Path()
     """What the plan's paths are relative to."""
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """Of a user's records, as a run first read them."""
+    budgets: list[Path] = Field(default_factory=list)
+    """The budget of each site's data set."""
 
     @property
     def published(self) -> Plan:
-        return Plan(**{name: getattr(self, name) for name in Plan.model_fields})
+        """Without [local], and without a path of the owner's."""
+        parts = {name: getattr(self, name) for name in Plan.model_fields}
+        parts |= {"task": self.task.model_copy(update=dict.fromkeys(FILES)), "code": {}}
+        for name, section in parts.items():
+            if isinstance(section, Section) and (references := section.references):
+                parts["code"] |= {Path(file).name: self.code[file] for file in map(file_of, references)}
+                bare = {key: Path(value).name for key, value in section if value in references}
+                parts[name] = section.model_copy(update=bare)
+        return Plan(**parts)
+
+    def path(self, name: str) -> Path:
+        """A file that the plan names."""
+        return self.folder / Path(name).expanduser()
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -1,11 +1,11 @@
 """What every section of the plan has in common."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from ..common import code
 from ..common.files import Data
@@ -18,10 +18,24 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 class Section(Data):
     @field_validator("*", mode="before")
     @classmethod
-    def _no_booleans(cls, value: Any) -> Any:
-        if isinstance(value, bool):  # They would pass for 0 and 1.
+    def _no_booleans(cls, value: Any, info: ValidationInfo) -> Any:
+        # They would pass for 0 and 1.
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
             raise ValueError("it takes neither true nor false")
         return value
+
+    @property
+    def references(self) -> list[str]:
+        """Each `file.py:name` in it, at any depth."""
+        return [text for text in _texts(self.model_dump()) if code.is_reference(text)]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _texts(part)
 
 
 def named(*names: str) -> AfterValidator:

@@ -1,5 +1,6 @@
 """The privacy budget of one data set, in a file that outlives restarts and federations."""
 
+import hashlib
 import math
 import sqlite3
 from collections import Counter
@@ -8,6 +9,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
+
+from platformdirs import user_data_path
 
 from ..common.errors import BadInput, FedledgerError
 from ..common.files import Unreadable, check_format, write
@@ -48,6 +51,12 @@ class Cost:
     def __post_init__(self) -> None:
         if self.steps < 1:
             raise BadInput(f"A privacy cost needs at least one step, and has {self.steps}.")
+
+
+def budget_path(data_set: str) -> Path:
+    """Where this user keeps the budget of the data set with this name."""
+    name = hashlib.sha256(data_set.encode(errors="replace")).hexdigest()[:32]
+    return user_data_path("fedledger") / "budgets" / f"{name}.sqlite"
 
 
 class Budget:
@@ -103,6 +112,11 @@ class Budget:
                     db.execute("REPLACE INTO latest VALUES (?, ?, ?)", (federation, key, result))
                     return result
             # Another process used the charge first. Take its bytes, or pay again if they are gone.
+
+    def forget(self, federation: str) -> None:
+        """Drop the stored updates of a federation that has ended, by the start of its name. Its charges stay."""
+        with self._transaction() as db:
+            db.execute("DELETE FROM latest WHERE instr(federation, ?) = 1", (federation,))
 
     def _book(self, db: sqlite3.Connection, federation: str, key: str, cost: Cost) -> int:
         """A charge under which nothing has been released: the one that a crash left behind, or a new one."""

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .task import Records, Task, linear, mlp, pixels
+from .task import Images, Records, linear, mlp, pixels
 
 HELD_OUT = 300
 NORM = 4.0
 
 
-class Digits(Task):
+class Digits(Images):
     def __init__(self, model: str, seed: int) -> None:
         self._model = model
         # Importing scikit-learn for its loader would take a second in every process.

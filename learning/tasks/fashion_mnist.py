@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ...common.errors import FedledgerError
 from ...common.files import write
-from .task import Records, Task, linear, mlp, pixels
+from .task import Images, Records, linear, mlp, pixels
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 MAKERS = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -27,7 +27,7 @@ SHA256 = {  # Of the unpacked files, since Debian packs them anew.
 HELD_OUT = 2000
 
 
-class FashionMnist(Task):
+class FashionMnist(Images):
     def __init__(self, model: str) -> None:
         self._model = model
 

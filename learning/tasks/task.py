@@ -1,43 +1,93 @@
 """What a task gives to a federation."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...common.errors import BadInput
-from ..records import Records
+from ..arrays import read_inputs, read_records
+from ..metrics import columns, measure
+from ..recipe import Recipe
+from ..records import Inputs, Records
 
 
 class Task(Protocol):
-    def sites(self) -> Sequence[Callable[[], Records]]:
-        """Each honest peer's own records. Without any, the peers are dealt those of `labels` and `train`."""
-        return ()
+    """Only `sites`, `read`, `validation` and `test` touch a member's data, and aggregators call none of them."""
+
+    has_test: bool = True
+    has_metrics: bool = False
+    """Whether `metrics` adds any of its own."""
 
     def model(self) -> nn.Module:
-        """A new classifier, with its first weights."""
+        """A new model, with its first weights."""
         ...
 
-    def labels(self) -> np.ndarray:
-        """The label of each record that can be dealt to peers."""
-        ...
-
-    def train(self, rows: np.ndarray) -> Records: ...
-
-    def encode(self, raw: np.ndarray) -> Tensor:
-        """The model's inputs for a peer's own records, each encoded without regard to the others."""
-        ...
+    def recipe(self) -> Recipe:
+        return Recipe()
 
     def validation(self) -> Records:
         """What aggregators score with."""
         ...
 
     def test(self) -> Records:
-        """What no aggregator sees."""
+        """What no aggregator sees. Without `has_test`, the validation set."""
         ...
+
+    def sites(self) -> Sequence[Callable[[], Records]]:
+        """Each honest peer's own records. Without any, the peers are dealt those of `labels` and `train`."""
+        return ()
+
+    def labels(self) -> np.ndarray:
+        """The label of each record that can be dealt to peers."""
+        raise BadInput('each peer of this task needs its own file, as in [local] data = ["a.csv", "b.csv"].')
+
+    def train(self, rows: np.ndarray) -> Records:
+        raise BadInput("this task has no public records.")
+
+    def read(self, path: Path) -> Records:
+        """A peer's own file. Each record is encoded without regard to the others."""
+        ...
+
+    def notes(self, path: Path) -> list[str]:
+        """What a peer should know about its file. It is for that peer alone."""
+        return []
+
+    def inputs(self, path: Path) -> Inputs:
+        """The model's inputs for a file that needs no labels, in the file's order."""
+        ...
+
+    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
+        """Each record's `prediction`, and for classes their `probabilities`."""
+        rows = columns(outputs, torch.zeros(1, dtype=torch.int64)).T.softmax(1).tolist()
+        return [{"prediction": row.index(max(row)), "probabilities": dict(enumerate(row))} for row in rows]
+
+    def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
+        return measure(outputs, y)
+
+
+class Images(Task):
+    """A built-in task. A peer's own records come in a .npz file."""
+
+    files: Sequence[Path] = ()
+
+    def sites(self) -> Sequence[Callable[[], Records]]:
+        return [partial(self.read, path) for path in self.files]
+
+    @abstractmethod
+    def encode(self, raw: np.ndarray) -> Tensor: ...
+
+    def inputs(self, path: Path) -> Tensor:
+        return read_inputs(path, self.encode)
+
+    def read(self, path: Path) -> Records:
+        return read_records(path, self.encode, classes=10)
 
 
 def pixels(raw: np.ndarray, side: int, brightest: int) -> Tensor:

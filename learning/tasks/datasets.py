@@ -1,0 +1,86 @@
+"""Records from what PyTorch users have: tensors, arrays, a `Dataset` or a `DataLoader`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
+
+from ...common.errors import BadInput
+from ..arrays import MAX_BYTES
+from ..records import Records
+
+LABELS = ("label", "labels", "target", "y")
+_RAGGED = "its records differ in shape. Pad or resize them to one."
+_FORMS = "Give (x, y) as tensors or arrays, or a Dataset of such pairs. Several inputs go before the label."
+
+
+def to_records(data: Any) -> Records:
+    """Everything is read once, into memory."""
+    if isinstance(data, Records):
+        return data
+    batches, size = [], 0
+    for batch in _batches(data):
+        batches.append(parts := tensors(batch))
+        if [part.shape[1:] for part in parts] != [part.shape[1:] for part in batches[0]]:
+            raise BadInput(_RAGGED)
+        if (size := size + sum(part.nbytes for part in parts)) > MAX_BYTES:
+            raise BadInput(f"it is larger than {MAX_BYTES // 2**30} GiB.")
+    if not batches:
+        raise BadInput("it has no records.")
+    *x, y = batches[0] if len(batches) == 1 else map(torch.cat, zip(*batches, strict=True))
+    if not x:
+        raise BadInput(f"it has no labels. {_FORMS}")
+    return Records(x[0] if len(x) == 1 else tuple(x), y)
+
+
+def tensors(columns: Any) -> list[Tensor]:
+    """Each input and then the label, with one row for each record."""
+    parts = list(_leaves(columns))
+    if len({part.shape[:1] for part in parts}) != 1 or not parts[0].ndim:
+        raise BadInput(f"its parts have the shapes {[list(p.shape) for p in parts]}, and need a row for each record.")
+    if not len(parts[0]):
+        raise BadInput("it has no records.")
+    return parts
+
+
+def _batches(data: Any) -> Iterator[Any]:
+    if isinstance(data, DataLoader):
+        if data.drop_last:
+            raise BadInput("a DataLoader with drop_last would lose records. Give its dataset.")
+        yield from data
+    elif isinstance(data, tuple | Mapping | Tensor | np.ndarray) or _is_columns(data):
+        yield data
+    elif hasattr(data, "__getitem__"):
+        yield from DataLoader(data, 256, collate_fn=_collate)
+    else:
+        raise BadInput(f"it is {'None' if data is None else f'a {type(data).__name__}'}. {_FORMS}")
+
+
+def _is_columns(data: Any) -> bool:
+    return isinstance(data, list) and any(hasattr(part, "shape") for part in data[:1])
+
+
+def _collate(items: list[Any]) -> Any:
+    try:
+        return default_collate(items)
+    except RuntimeError:
+        raise BadInput(_RAGGED) from None
+
+
+def _leaves(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Mapping):
+        if sum(key in LABELS for key in value) != 1:
+            raise BadInput(f"it has the keys {list(value)}, and needs the label under one of {', '.join(LABELS)}.")
+        value = [value[key] for key in sorted(value, key=lambda key: key in LABELS)]
+    if isinstance(value, tuple | list) and value and not np.isscalar(value[0]):
+        for part in value:
+            yield from _leaves(part)
+    elif isinstance(value, Tensor):
+        yield value.detach().cpu()
+    elif (array := np.asarray(value)).dtype.kind in "biuf":
+        yield torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    else:
+        raise BadInput(f"it holds values of type {array.dtype}, and a model needs numbers. Count classes from 0.")
