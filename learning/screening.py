@@ -61,7 +61,7 @@ def screen(records: Records, reference: Records | None) -> tuple[Records, Findin
             raise BadInput(
                 f"screening needs at least {ENOUGH} finite reference records of the same shape as the peer's."
             )
-        if torch.equal(public, x):
+        if public.shape == x.shape and torch.equal(public.sum(1).sort().values, x.sum(1).sort().values):
             raise BadInput("the reference data is the peer's own, which would void its privacy. Name public data.")
         limit = 1.5 * float(np.quantile(public.norm(dim=1).numpy(), 1 - FALSE_ALARMS))
         isolated = _isolated(x.nan_to_num(), records.y, public, reference.y)

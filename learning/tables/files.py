@@ -53,7 +53,7 @@ def _header(rows: Iterable[Sequence[str]], keys: set[str]) -> tuple[int, int, in
     with suppress(csv.Error):
         for place, row in enumerate(islice(rows, TOP)):
             known = len(keys & set(map(name_key, row[:5000])))
-            ranks.append((known, sum(map(bool, row)), -place))
+            ranks.append((known, max((end for end, cell in enumerate(row, 1) if cell.strip()), default=0), -place))
     return max(ranks)
 
 
@@ -103,7 +103,7 @@ def _xlsx(path: Path, keys: set[str]) -> Sheet:
         book = CalamineWorkbook.from_filelike(file)
 
     def rows(name: str, count: int | None = None) -> Iterator[list[str]]:
-        found = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=count)
+        found = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, nrows=count)
         return ([str(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in row] for row in found)
 
     names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]

@@ -31,7 +31,7 @@ def fit(path: Path, task: Task) -> Schema:
     sheet = read_sheet(path, [*own, *task.numbers, *task.categories])
     roles = _roles(sheet, task)
     people = encoding.people(sheet, task.person) if task.person else np.arange(len(sheet))
-    label = _label(sheet, own[0], task)
+    label = _label(sheet, own[0], task, people)
     names = sorted((name for name in sheet.names if name), key=name_key)
     left_out = {name: "the plan ignores it" for name in names if roles.get(name_key(name)) == "ignore"}
     kinds: dict[str, str] = {}
@@ -79,7 +79,7 @@ def _roles(sheet: Sheet, task: Task) -> dict[str, str]:
     return roles
 
 
-def _label(sheet: Sheet, name: str, task: Task) -> Number | Category:
+def _label(sheet: Sheet, name: str, task: Task, people: np.ndarray) -> Number | Category:
     encoding.refuse_gaps(sheet, name, "label")
     keys, spellings, codes = sheet.values(name)
     if len(keys) < 2:
@@ -89,7 +89,7 @@ def _label(sheet: Sheet, name: str, task: Task) -> Number | Category:
         if task.positive is not None:
             raise BadInput(f"[task] positive needs two classes, and {show(name)} is a quantity. Remove that key.")
         y = encoding.targets(sheet, name)
-        if isinstance(found := _number(name, y, np.arange(len(y)), forced=True), str):
+        if isinstance(found := _number(name, y, people, forced=True), str):
             raise BadInput(f"{sheet.path}: the label {show(name)} cannot be scored with: {found}.")
         return found
     if len(keys) > MAX_CLASSES:

@@ -18,6 +18,7 @@ _DRESS = [
     ("\u2212", "-"),
     (r"^([+-]?)[$€£¥][ \x{a0}]?", r"\1"),
     (r"[ \x{a0}\x{202f}]?[$€£¥%]$", ""),
+    (r"^(\d.*)-$", r"-\1"),
     (r"^\([$€£¥]?(.+)\)$", r"-\1"),
     (r"[ '\x{a0}\x{202f}\x{2009}\x{2019}](\d\d\d)\b", r"\1"),
 ]
@@ -45,7 +46,7 @@ def _present(cells: pa.Array) -> pa.Array:
 
 
 def _bare(cells: pa.Array) -> pa.Array:
-    if _matches(cells, r"[^0-9.,eE+-]").any():
+    if _matches(cells, r"[^0-9.,eE+-]|-$").any():
         for pattern, replacement in _DRESS:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
     return cells

@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 
 UNKNOWN = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", ".", "-", "--", "\u2013", "\u2014")
+UNKNOWN += ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")  # A spreadsheet's errors.
 MISSING = (*UNKNOWN, "none", "missing", "unknown")
-"""These three can also be a class."""
+"""The last three can also be a class."""
 YES, NO = ("1", "true", "yes", "y", "positive"), ("0", "false", "no", "n", "negative")
 
 _NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,](?=\d)(\d*[1-9])?0*)?")

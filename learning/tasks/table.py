@@ -11,21 +11,22 @@ from torch import Tensor, nn
 from ...common.errors import BadInput
 from ..recipe import Recipe
 from ..records import Records
-from ..tables.schema import Number, Schema
+from ..tables.schema import Category, Number, Schema
 from .task import Task
 
 if TYPE_CHECKING:
     from ..tables.sheet import Sheet
 
 HIDDEN = 32
+DAMPING = 4  # Squared error curves more than cross-entropy, so its steps are this much shorter.
 
 
-class InUnits(nn.Module):
-    """Turns a standardised prediction into the label's own units."""
+class Rescale(nn.Module):
+    """A model's fixed last step. With the weight of the loss, it lets one learning rate suit every kind of label."""
 
-    def __init__(self, label: Number) -> None:
+    def __init__(self, centre: float, scale: float) -> None:
         super().__init__()
-        self.centre, self.scale = label.centre, label.scale
+        self.centre, self.scale = centre, scale
 
     def forward(self, x: Tensor) -> Tensor:
         return self.centre + self.scale * x
@@ -35,7 +36,19 @@ def _huber(scale: float, outputs: Tensor, y: Tensor) -> Tensor:
     """Squared error in the label's scales, and linear past two of them, so that one wild label does little harm."""
     errors = (outputs.reshape(y.shape) - y) / scale
     near = errors.clamp(-2, 2)
-    return (near * (errors - near / 2)).mean()
+    return DAMPING * (near * (errors - near / 2)).mean()
+
+
+def _cross_entropy(weight: float, outputs: Tensor, y: Tensor) -> Tensor:
+    return weight * nn.functional.cross_entropy(outputs, y)
+
+
+def _balance(label: Category) -> float:
+    """From 1 for even classes to 0.08 for 2% positives, whose loss is that much flatter.
+
+    Steps grow by its inverse root. Gradients shrink by its fourth root, so that clipping spares more of a positive's.
+    """
+    return min(1, max(0.02, 2 * sum(share * (1 - share) for share in label.shares.values())))
 
 
 class Table(Task):
@@ -60,14 +73,17 @@ class Table(Task):
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
         if isinstance(label, Number):
-            return nn.Sequential(*layers, last, InUnits(label))
+            return nn.Sequential(*layers, last, Rescale(label.centre, label.scale / DAMPING))
         priors = torch.tensor(list(label.shares.values())).clamp(min=1e-9).log()
-        last.bias.detach().copy_(priors - priors.mean())
-        return nn.Sequential(*layers, last)
+        gain = _balance(label) ** -0.75
+        last.bias.detach().copy_((priors - priors.mean()) / gain)
+        return nn.Sequential(*layers, last, Rescale(0, gain))
 
     def recipe(self) -> Recipe:
         label = self.schema.label
-        return Recipe(loss=partial(_huber, label.scale)) if isinstance(label, Number) else Recipe()
+        if isinstance(label, Number):
+            return Recipe(loss=partial(_huber, label.scale))
+        return Recipe(loss=partial(_cross_entropy, _balance(label)))
 
     def sites(self) -> Sequence[Callable[[], Records]]:
         return [partial(self.read, path) for path in self._data]
