@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv.
 #   PYTHON=/path/to/python   the interpreter to build .venv from (3.11 or later)
 #   TORCH_INDEX=URL          PyTorch's CPU index, which saves several GB of CUDA libraries on Linux
-#   ARGS='...'               arguments for `fedledger run`, pytest or `forge test`
+#   ARGS='...'               arguments for `fedledger run` or `experiment`, pytest or `forge test`
 #   SEED, ROUNDS, KILLS      for `make soak`: 0, 300 and 100 by default
 #   IMAGE=NAME               for `make test-compose`: test this image, and build none
 
@@ -10,10 +10,13 @@ INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constrain
 TOOLS := $(BIN)/python contracts/tools.py
 CANDIDATES := $(or $(PYTHON),python3 python3.14 python3.13 python3.12 python3.11)
 
-.PHONY: run test test-compose lint test-contract slither contract soak
+.PHONY: run experiment test test-compose lint test-contract slither contract soak
 
 run: .venv/installed
 	@$(BIN)/fedledger run $(ARGS)
+
+experiment: .venv/installed
+	@$(BIN)/fedledger experiment examples/experiments/first.toml $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)

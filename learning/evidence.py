@@ -23,7 +23,7 @@ def weigh(state: State, updates: Sequence[Update], agree: Agreement) -> list[flo
     earlier = [model.logits - base.logits for model in state.history[-RECENT:-1]]
     known = Fit(torch.stack([base.logits, *earlier]), validation.y)
     novel = _without_span([model.weights for model in state.history])
-    raw = (known.score(validation.logits(base.weights + novel(u.change)) - base.logits) for u in updates)
+    raw = (known.test(validation.logits(base.weights + novel(u.change)) - base.logits).statistic for u in updates)
     values = agree("an update's evidence", raw, slack=0.02)
     chance = max(CHANCE, LUCK * median(values))
     return [_shrink(value, chance) for value in values]

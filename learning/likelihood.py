@@ -1,7 +1,9 @@
-"""The validation likelihood as a function of class priors and a few arrays of logits.
+"""The validation likelihood as a function of class priors and a few arrays of outputs.
 
-Arrays here are float64 with a row for each class, since sums over a few long rows are fast.
+Arrays here are float64 with a row for each class or predicted number, since sums over a few long rows are fast.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,20 +11,31 @@ from torch import Tensor
 RIDGE = 1e-3  # Gives the fit one finite optimum, even when a class is absent or the labels are separable.
 
 
+class Test(NamedTuple):
+    statistic: float
+    """Rao's score statistic: how surely a change of outputs predicts the labels beyond what a fit does."""
+    rest: Tensor
+    """What the fit does not explain of the change, scaled so that it has unit cost in the likelihood."""
+
+
 class Fit:
-    """The mix of some arrays of logits and of class priors that predicts the labels best, by damped Newton steps."""
+    """The mix of some arrays of outputs and of a constant for each row that predicts the labels best.
+
+    The loss is cross-entropy for classes, and for numbers the squared error as a share of their variance.
+    """
 
     def __init__(self, features: Tensor, y: Tensor) -> None:
-        count, classes, _ = features.shape
-        centred = features - features.mean(1, keepdim=True)
+        count, rows, _ = features.shape
+        self._family = _Numbers(y) if y.is_floating_point() else _Classes(y, rows)
+        centred = features - features.mean(2, keepdim=True)
+        centred = centred if y.is_floating_point() else centred - centred.mean(1, keepdim=True)
         sizes = centred.square().mean((1, 2)).sqrt()
-        self._scales = sizes + 1e-3 * sizes[:1] + 1e-12  # The floor keeps rounding errors from becoming a feature.
+        # The floor keeps rounding errors from becoming a feature.
+        self._scales = sizes + 1e-3 * sizes[:1] + 1e-4 * features.abs().mean() + 1e-12
         self._features = centred / self._scales[:, None, None]
-        self._y = y
-        self._labels = torch.nn.functional.one_hot(y, classes).T.contiguous()
-        self._mix = torch.zeros(count + classes, dtype=torch.float64)
+        self._mix = torch.zeros(count + rows, dtype=torch.float64)
         cost = self._move(self._mix)
-        for _ in range(100):
+        for _ in range(100):  # Damped Newton steps.
             start, slope = self._mix, self._measure()
             step = torch.linalg.solve(self._curve, slope)
             if slope @ step < 1e-6:
@@ -39,49 +52,92 @@ class Fit:
     @property
     def gradient(self) -> Tensor:
         """Of the mean loss, in the first feature."""
-        return -self.slopes[0] * self._residual / len(self._y)
+        return -self.slopes[0] * self.residual / len(self.losses) / self._family.LOG_LOSS
 
-    @property
-    def _priors(self) -> Tensor:
-        return self._mix[len(self._scales) :, None]
-
-    def score(self, change: Tensor) -> float:
-        """Rao's score statistic: how surely a change of logits predicts the labels beyond what this fit does."""
-        centred = change - (change * self._p).sum(0)
+    def test(self, change: Tensor) -> Test:
+        centred = self._family.centre(change, self._p)
         weighted = centred * self._p
         shared = torch.cat([self._centred.flatten(1) @ weighted.flatten(), weighted.sum(1)])
-        whole = weighted.flatten() @ centred.flatten()
+        rest = (
+            centred - self._family.centre(self._outputs(torch.linalg.solve(self._curve, shared)), self._p)
+        ).flatten()
+        rest *= self._p.sqrt().flatten()
         # The floors keep a change that the fit explains, or no change at all, from dividing by almost nothing.
-        spread = whole - shared @ torch.linalg.solve(self._curve, shared) + 0.02 * whole + 1e-3
-        return float(change.flatten() @ self._residual.flatten() / spread.sqrt())
+        spread = (rest @ rest + 0.02 * weighted.flatten() @ centred.flatten()) * self._family.noise(self.loss)
+        return Test(float(change.flatten() @ self.residual.flatten() / (spread + 1e-3).sqrt()), rest)
+
+    def _outputs(self, mix: Tensor) -> Tensor:
+        return torch.tensordot(mix[: len(self._scales)], self._features, 1) + mix[len(self._scales) :, None]
 
     def _move(self, mix: Tensor) -> float:
         """Go to a mix, and return its penalised cost."""
         self._mix = mix
-        logits = torch.tensordot(mix[: len(self._scales)], self._features, 1) + self._priors
-        self._log_p = logits.log_softmax(0)
-        self.losses = -self._log_p.gather(0, self._y[None])[0]
+        self._at, self.losses = self._family.judge(self._outputs(mix))
         self.loss = float(self.losses.mean())
-        return self.loss * len(self._y) + RIDGE / 2 * float(mix @ mix)
+        return self._family.LOG_LOSS * self.loss * len(self.losses) + RIDGE / 2 * float(mix @ mix)
 
     def _measure(self) -> Tensor:
         """Note the curvature of the penalised log-likelihood at the current mix, and return its slope."""
-        p = self._p = self._log_p.exp()
-        self._residual = self._labels - p
-        self._centred = self._features - (self._features * p).sum(1, keepdim=True)
-        weighted = self._centred * p
+        self._p, self.residual, priors = self._family.bend(self._at)
+        self._centred = self._family.centre(self._features, self._p)
+        weighted = self._centred * self._p
         across = weighted.sum(2)
         top = torch.cat([weighted.flatten(1) @ self._centred.flatten(1).T, across], 1)
-        bottom = torch.cat([across.T, p.sum(1).diag() - p @ p.T], 1)
-        self._curve = torch.cat([top, bottom]) + RIDGE * torch.eye(len(self._mix))
-        slope = torch.cat([self._features.flatten(1) @ self._residual.flatten(), self._residual.sum(1)])
+        self._curve = torch.cat([top, torch.cat([across.T, priors], 1)]) + RIDGE * torch.eye(len(self._mix))
+        slope = torch.cat([self._features.flatten(1) @ self.residual.flatten(), self.residual.sum(1)])
         return slope - RIDGE * self._mix
 
 
-def calibrate(logits: Tensor, y: Tensor) -> Fit:
-    """One model at its best positive temperature and class priors.
+class _Classes:
+    LOG_LOSS = 1.0
+    """The negative log-likelihood in one unit of loss."""
+
+    def __init__(self, y: Tensor, classes: int) -> None:
+        self._y, self._labels = y, torch.nn.functional.one_hot(y, classes).T.contiguous()
+
+    def judge(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """What `bend` needs, and each record's loss."""
+        log_p = outputs.log_softmax(0)
+        return log_p, -log_p.gather(0, self._y[None])[0]
+
+    def bend(self, log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each output's weight in the curvature, its residual, and the curvature in the constants."""
+        p = log_p.exp()
+        return p, self._labels - p, p.sum(1).diag() - p @ p.T
+
+    def centre(self, change: Tensor, p: Tensor) -> Tensor:
+        return change - (change * p).sum(-2, keepdim=True)
+
+    def noise(self, loss: float) -> float:
+        return 1.0
+
+
+class _Numbers:
+    LOG_LOSS = 0.5
+
+    def __init__(self, y: Tensor) -> None:
+        rows = y.reshape(len(y), -1).T.double()
+        rows = rows - rows.mean(1, keepdim=True)
+        self._y = rows / rows.square().sum(0).mean().sqrt().clamp(min=1e-30)
+
+    def judge(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        residual = self._y - outputs
+        return residual, residual.square().sum(0)
+
+    def bend(self, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return torch.ones_like(residual), residual, residual.shape[1] * torch.eye(len(residual)).double()
+
+    def centre(self, change: Tensor, p: Tensor) -> Tensor:
+        return change
+
+    def noise(self, loss: float) -> float:
+        return loss / len(self._y)
+
+
+def calibrate(outputs: Tensor, y: Tensor) -> Fit:
+    """One model at its best positive temperature and class priors, or scale and offset.
 
     DP models are overconfident. Plain cross-entropy would pay a peer for making them timid, as wrong labels do best.
     """
-    fit = Fit(logits[None], y)
-    return fit if fit.slopes[0] >= 0 else Fit(torch.zeros_like(logits)[None], y)
+    fit = Fit(outputs[None], y)
+    return fit if fit.slopes[0] >= 0 else Fit(torch.zeros_like(outputs)[None], y)

@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..common.code import choose
+from torch import Tensor
+
 from ..plan import Plan
-from . import evidence
+from . import evidence, vetting
 from .agreement import Agreement
 from .bounding import clip
 from .halvings import halvings
 from .inputs import RoundInputs
 from .metrics import figures
-from .payouts import PAYOUTS, Merits
-from .rules import RULES
-from .scorers import SCORERS
+from .momentum import adam
+from .payouts import Merits
 from .standing import is_harmful, standings_after
 from .state import Memory, Model, State, Update, anchors_after
 
@@ -32,6 +32,7 @@ class Share:
 @dataclass(frozen=True)
 class Outcome:
     model: Model
+    moments: tuple[Tensor, ...]
     memory: Memory
     loss: float
     metrics: dict[str, float]
@@ -43,10 +44,8 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
     """Aggregate and score the usable updates, in whatever order they came. Too few leave the model as it is."""
     base, memory = state.base, state.memory
     if len(updates) < plan.round.min_peers:
-        return Outcome(base, memory, _loss(base, agree), _metrics(base, agree), 0.0, {})
-    scorer = choose(plan.aggregation.scorer, SCORERS, plan.code)
-    rule = choose(plan.aggregation.rule, RULES, plan.code)
-    payout = choose(plan.pay.payout, PAYOUTS, plan.code)
+        return Outcome(base, state.moments, memory, _loss(base, agree), _metrics(base, agree), 0.0, {})
+    scorer, rule, payout = vetting.parts(plan)
 
     updates = sorted(updates, key=lambda update: update.peer.lower())
     peers, sizes = [update.peer for update in updates], [float(update.records) for update in updates]
@@ -55,29 +54,35 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
     standings = standings_after(memory, dict(zip(peers, tested, strict=True)))
     inputs = RoundInputs(plan, number, state, agree, updates, clipped, sizes, tested, [standings[p] for p in peers])
 
-    shown = scorer.weigh(inputs)
-    favoured = [size * favour for size, favour in zip(sizes, payout.favour(inputs, shown), strict=True)]
-    step = rule.combine(replace(inputs, sizes=favoured))
+    shown = vetting.evidence(inputs, scorer.weigh(inputs))
+    favours = vetting.favour(inputs, payout.favour(inputs, shown))
+    favoured = [size * favour for size, favour in zip(sizes, favours, strict=True)]
+    step = vetting.step(inputs, rule.combine(replace(inputs, sizes=favoured)))
+    model, moments = step.model, ()
+    if plan.aggregation.optimiser == "adam":
+        model, moments = adam(base, model, state.moments, plan.aggregation.lr)
 
     first_loss = _loss(base, agree) if memory.first_loss is None else memory.first_loss
     best_loss = first_loss if memory.best_loss is None else memory.best_loss
-    loss = _loss(step.model, agree)
+    loss = _loss(model, agree)
     progress = halvings(first_loss, best_loss, loss, agree)
     harmful = [is_harmful(standing) for standing in inputs.standings]
-    booking = payout.book(inputs, Merits(shown, shares_of(shown, scorer.convincing), step.weights, harmful, progress))
-    shares = map(Share, shown, step.weights, booking.scores, booking.suspended or harmful)
+    merits = Merits(shown, shares_of(shown, scorer.convincing), step.weights, harmful, progress)
+    booking = vetting.booking(inputs, payout.book(inputs, merits))
+    shares = dict(
+        zip(peers, map(Share, shown, step.weights, booking.scores, booking.suspended or harmful), strict=True)
+    )
+    suspended = {peer for peer, share in shares.items() if share.harmful}
 
     memory = Memory(
         anchors=anchors_after(memory.anchors, number, len(base.weights)),
         first_loss=first_loss,
         best_loss=min(best_loss, loss),
         # A suspended peer that the owner reinstates starts afresh.
-        standings={peer: standing for peer, standing in standings.items() if not is_harmful(standing)},
+        standings={peer: standing for peer, standing in standings.items() if peer not in suspended},
         notes=booking.notes,
     )
-    return Outcome(
-        step.model, memory, loss, _metrics(step.model, agree), progress, dict(zip(peers, shares, strict=True))
-    )
+    return Outcome(model, moments, memory, loss, _metrics(model, agree), progress, shares)
 
 
 def shares_of(shown: Sequence[float], convincing: float) -> list[float]:

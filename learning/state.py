@@ -61,6 +61,8 @@ class State:
     memory: Memory
     models: Mapping[int, Model]
     """The model after each anchor round."""
+    moments: tuple[Tensor, ...] = ()
+    """Of the aggregators' optimiser."""
 
     @property
     def history(self) -> list[Model]:

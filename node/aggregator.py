@@ -130,7 +130,7 @@ class Aggregator:
 
     def _close_if_late(self, current: Round) -> None:
         due = self._close_at + (0 if self._leading else 1)
-        if time.monotonic() > due and len(current.submissions) >= self._history.terms.min_peers:
+        if time.monotonic() > due and current.answers >= self._history.terms.min_peers:
             self._close_at = time.monotonic() + 1
             with suppress(Refused):  # Another was first, or the chain's clock is behind ours.
                 self._contract.send(self._wallet, "closeRound", current.number, gas=100_000)

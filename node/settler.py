@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
+from ..common.cid import Cid
 from ..common.errors import FedledgerError
 from ..common.files import Document
 from ..learning.agreement import Agreement, Mismatch
@@ -29,6 +31,8 @@ class Workings(Document):
     what = "the report's workings"
     numbers: list[float]
     memory: Memory
+    moments: list[Cid]
+    """Of the aggregators' optimiser, each stored as a model is."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,14 @@ class Settler:
         history = self._federation.history
         result = history.rounds[number - 1].result if number else None
         report = read(self._blobs, result.report, Report) if result else None
-        memory = self._workings(report).memory if report else Memory()
+        workings = self._workings(report) if report else Workings(numbers=[], memory=Memory(), moments=[])
+        memory, moments = workings.memory, tuple(map(self._federation.weights, workings.moments))
         cids = {anchor: history.model(anchor) for anchor in memory.anchors}
         self._models = {cid: self._model(cid) for cid in cids.values()}
-        self._state = State(memory, {anchor: self._models[cid] for anchor, cid in cids.items()})
+        self._state = State(memory, {anchor: self._models[cid] for anchor, cid in cids.items()}, moments)
         self._settled: Settled | None = None
         self.findings = {}
-        return [result.model, result.report, report.workings] if result and report else []
+        return [result.model, result.report, report.workings, *workings.moments] if result and report else []
 
     def examine(self, current: Round, peer: str, insist: bool = False) -> Finding:
         """The finding on a submission. A file that was missing is looked for again: briefly, unless `insist`."""
@@ -82,9 +87,10 @@ class Settler:
         settled = self.prepare(current)
         outcome, model = settled.outcome, current.base
         if outcome.shares:
-            model = self._blobs.add(encode_model(self._federation.network, outcome.model.weights))
+            model = self._store(outcome.model.weights)
             self._models[model] = outcome.model
-        workings = Workings(numbers=settled.numbers, memory=outcome.memory).encode()
+        moments = list(map(self._store, outcome.moments))
+        workings = Workings(numbers=settled.numbers, memory=outcome.memory, moments=moments).encode()
         sealed = self._blobs.add(seal(workings, self._federation.reader(current)))
         report = _report(current, self.findings, outcome, model, sealed)
         return _result(report, self._blobs.add(report.encode()), outcome)
@@ -105,15 +111,18 @@ class Settler:
         workings = self._workings(report)
         outcome = (settled := self._settle(current, findings, workings.numbers)).outcome
 
-        stored = self._model(result.model).weights
-        same_bits = torch.equal(stored.view(torch.int32), outcome.model.weights.view(torch.int32))
+        same_bits = _same_bits(self._model(result.model).weights, outcome.model.weights)
         if not same_bits or (not outcome.shares and result.model != current.base):
             raise Mismatch(f"the model {result.model} is not the one that the updates give")
         expected = _report(current, findings, outcome, result.model, report.workings)
         _compare_books(result, _result(expected, result.report, outcome))
         if wrong := [name for name in Report.model_fields if getattr(report, name) != getattr(expected, name)]:
             raise Mismatch(f"the report is wrong in its {' and '.join(wrong)}")
-        if workings != Workings(numbers=settled.numbers, memory=outcome.memory):
+        if (
+            (workings.numbers, workings.memory) != (settled.numbers, outcome.memory)
+            or len(workings.moments) != len(outcome.moments)
+            or not all(map(_same_bits, map(self._federation.weights, workings.moments), outcome.moments))
+        ):
             raise Mismatch("the report's workings carry a wrong state into the next round")
         self._models[result.model] = outcome.model
         return report
@@ -139,6 +148,9 @@ class Settler:
             raise Mismatch(f"the update of {line.peer} is called {line.verdict}, and is {own.verdict}")
         return own
 
+    def _store(self, weights: Tensor) -> str:
+        return self._blobs.add(encode_model(self._federation.network, weights))
+
     def _model(self, cid: str) -> Model:
         return self._models.get(cid) or Model(self._federation.weights(cid), self._validation)
 
@@ -150,6 +162,10 @@ class Settler:
         if reader not in self._keys:
             raise FedledgerError(f"this member lacks the key of the reader {reader}")
         return self._keys[reader]
+
+
+def _same_bits(one: Tensor, other: Tensor) -> bool:
+    return torch.equal(one.view(torch.int32), other.view(torch.int32))
 
 
 def _peers(current: Round) -> list[str]:
