@@ -182,7 +182,7 @@ def _participation(tables: Tables) -> Iterator[Measure]:
     ]
     schemes = [key for key in ("case", "aggregation.scorer") if key in overall]
     if len(names := {tuple(labels[key] for key in schemes) for labels in equal}) == 1 and schemes:
-        is_equal = (overall[schemes] == names.pop()).all(axis=1)
+        is_equal = (overall[schemes] == list(names.pop())).all(axis=1)
         base = overall[is_equal].drop(columns=schemes).rename(columns={"value": "base"})
         gains = overall[~is_equal].merge(base).query("base > 0")
         yield Measure(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import random
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -33,6 +34,8 @@ class Material:
 
     def __init__(self, plan: LocalPlan, held: Any) -> None:
         code.adopt(held)
+        for name in [name for name in sys.modules if name.startswith(code._PREFIX)]:
+            del sys.modules[name]  # What a user's module remembers of another run must not steer this one.
         torch.set_num_threads(1)
         torch.manual_seed(seed := plan.local.seed)
         random.seed(seed)
@@ -66,7 +69,7 @@ def digest_of(parts: Iterable[Tensor | str]) -> str:
 
 
 def _parts(records: Records) -> Iterable[Tensor]:
-    return (part for value in vars(records).values() if value is not None for part in arguments(value))
+    return (part for value in vars(records).values() if isinstance(value, Tensor | tuple) for part in arguments(value))
 
 
 def identify(plan: LocalPlan, held: Any, retrain: bool) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..learning.policies import Decision
+from ..learning.tasks.seeding import seeded
 from ..node.trainer import Trainer
 from ..plan import LocalPlan
 from ..privacy.randomness import Randomness
@@ -57,12 +58,13 @@ class Retraining:
 
     def _update(self, place: int, number: int, base: Tensor) -> Tensor:
         player, trainer = self._players[place], self._trainers[place]
-        return player.act(
-            player.view(number, list),
-            Decision(),
-            lambda _: base,
-            lambda records, key: trainer.train(number, base, records, Randomness(key)),
-        ).change
+        with seeded(hash((self._material.plan.local.seed, place, number))):  # A user's loop may not draw from torch.
+            return player.act(
+                player.view(number, list),
+                Decision(),
+                lambda _: base,
+                lambda records, key: trainer.train(number, base, records, Randomness(key)),
+            ).change
 
 
 _latest: dict[str, Retraining] = {}

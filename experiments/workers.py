@@ -14,6 +14,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
+from ..common import code
 from ..common.errors import BadInput, FedledgerError
 from ..network.processes import _ENVIRONMENT as ENVIRONMENT
 
@@ -37,11 +38,12 @@ Workers = Callable[[Mapping[str, Job]], Iterator[tuple[str, Any]]]
 
 
 def perform(job: Job) -> Any:
+    module, _, name = job.function.partition(".")
     try:
-        module, _, name = job.function.partition(".")
-        return getattr(import_module(f"{__package__}.{module}"), name)(*job.arguments)
+        with code.blamed():
+            return getattr(import_module(f"{__package__}.{module}"), name)(*job.arguments)
     except FedledgerError as error:
-        return Failure(str(error), bad_input=isinstance(error, BadInput))
+        return Failure(str(error), traceback.format_exc(), isinstance(error, BadInput))
     except (Exception, SystemExit) as error:
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
 
