@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from .records import Records
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -13,5 +15,5 @@ class Recipe:
     """The mean loss of a batch, from outputs and labels. By default cross-entropy, or squared error for floats."""
     optimiser: Callable[[Iterable[Tensor]], Optimizer] | None = None
     """Takes the place of the plan's."""
-    fit: Callable[[nn.Module, int], None] | None = None
-    """A training loop of the task's own, which changes the module in place in the given round. It has no DP."""
+    fit: Callable[[nn.Module, Records, int], None] | None = None
+    """A training loop of the task's own, which trains the module on a peer's records in a round. It has no DP."""

@@ -55,7 +55,7 @@ class Trainer:
         if self._recipe.fit:
             network.load(base)
             with isolated(network.module):
-                self._recipe.fit(network.module, number)
+                self._recipe.fit(network.module, records, number)
                 return network.weights() - base
         model, x = network.staged(records.x, apart=mechanism is not None)
         if sum(part.nbytes for part in arguments(x)) <= NEAR_BYTES:
