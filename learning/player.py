@@ -18,7 +18,7 @@ from .behaviours import Behaviour, Offer, Turn
 from .labels import Labels
 from .policies import POLICIES, Decision, Past, Policy, Published, View
 from .population import Loader, Seat, behaviour_of, sample, seats
-from .records import Records
+from .records import Records, size_of
 from .tasks import Task
 from .weights import Network
 
@@ -128,7 +128,7 @@ class Player:
                 raise BadInput(f"{seat.behaviour} trains on more records than it has. Each may be used once.")
             return train(records, key and b"%b %d" % (key, call))
 
-        used = max(1, round(share * behaviour.effort * len(self.records)))
+        used = max(1, round(share * behaviour.effort * size_of(self.records)))
         turn = Turn(
             view=view,
             network=self.network,
@@ -151,7 +151,7 @@ class Player:
         return Labels.of(self.validation().y)
 
     def _cost(self, share: float) -> float:
-        return self.seat.round_cost + self.seat.record_cost * share * self.behaviour.effort * len(self.records)
+        return self.seat.round_cost + self.seat.record_cost * share * self.behaviour.effort * size_of(self.records)
 
     def _price(self, share: float) -> float:
         return self._cost(share) + self.gas

@@ -12,7 +12,7 @@ from ..common.errors import BadInput
 from ..plan.local import Group, Local, alpha_of
 from .behaviours import BEHAVIOURS, Behaviour
 from .labels import Labels
-from .records import Records
+from .records import Records, size_of
 from .split import Hand, deal_hands
 from .tasks import Task
 
@@ -41,8 +41,8 @@ class Seat:
 
     @cached_property
     def size(self) -> int:
-        """The number of records that the owner admits it with."""
-        return _built_in(self.behaviour, self.strength).states(self.held or len(self.records()))
+        """What the owner admits it with: records, or people where privacy is for each person."""
+        return _built_in(self.behaviour, self.strength).states(self.held or size_of(self.records()))
 
 
 def behaviour_of(name: str, strength: float | None, hashes: Mapping[str, str]) -> Behaviour:
@@ -149,17 +149,24 @@ def _copied(local: Local, sites: Sequence[Loader], sets: Sequence[_DataSet]) -> 
 
 
 def _cut(load: Loader, data: _DataSet, seed: list[int]) -> Records:
-    records = load()
-    if (size := data.settings.records or data.behaviour.holds(len(records))) > len(records):
-        raise BadInput(f"[local] asks for {size:,} records for peer {data.places[0] + 1}, which has {len(records):,}.")
+    held = size_of(records := load())
+    if (size := data.settings.records or data.behaviour.holds(held)) > held:
+        raise BadInput(f"[local] asks for {size:,} records for peer {data.places[0] + 1}, which has {held:,}.")
     return sample(records, size, seed)
 
 
 def sample(records: Records, size: int, seed: Sequence[int]) -> Records:
-    """So many of the records. A smaller sample with the same seed lies within a larger one."""
-    if size == len(records):
+    """So many of the records, or people. A smaller sample with the same seed lies within a larger one."""
+    if size == (held := size_of(records)):
         return records
-    return records.take(torch.from_numpy(np.random.default_rng(seed).permutation(len(records))[:size]))
+    return _only(records, torch.from_numpy(np.random.default_rng(seed).permutation(held)[:size]))
+
+
+def _only(records: Records, units: torch.Tensor) -> Records:
+    """The records at these places, or all those of the people at these places."""
+    if records.people is None:
+        return records.take(units)
+    return records.take(torch.isin(records.people, records.people.unique()[units]).nonzero().flatten())
 
 
 def _mislabelled(load: Loader, labels: Callable[[], Labels], share: float, seed: list[int]) -> Records:
@@ -168,9 +175,9 @@ def _mislabelled(load: Loader, labels: Callable[[], Labels], share: float, seed:
 
 
 def _part(load: Loader, part: int, parts: int) -> Records:
-    if len(records := load()) < parts:
-        raise BadInput(f"[local] behaviours.split shares {len(records)} records among {parts} peers. Use fewer peers.")
-    return records.take(torch.arange(part, len(records), parts))
+    if (held := size_of(records := load())) < parts:
+        raise BadInput(f"[local] behaviours.split shares {held} records among {parts} peers. Use fewer peers.")
+    return _only(records, torch.arange(part, held, parts))
 
 
 def _costs(local: Local, data: _DataSet, place: int) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from .section import MAX_PEERS, Section, named, show, suggest
+from .section import MAX_PEERS, Section, Unknown, named, show, suggest
 
 BEHAVIOURS = (
     *("honest", "late", "small", "noisy-labels", "dropout", "flaky", "silent"),
@@ -65,7 +65,7 @@ class Group(Section):
         if not isinstance(given, dict):
             return {"count": given}
         for key in given.keys() - cls.model_fields.keys():
-            raise ValueError(f"it has no key {show(key)}. {suggest(key, cls.model_fields).rstrip('.')}")
+            raise Unknown(f"It has no key {show(key)}. {suggest(key, cls.model_fields)}")
         return given
 
 

@@ -58,7 +58,7 @@ class Loop:
     """Plain averaging, with no chain."""
 
     def __init__(self, behaviours, numbers=False, seed=0, rounds=4, **keys):
-        training = {"rounds": rounds, "steps": 4, "batch": 64, "lr": 0.2}
+        training = {"rounds": rounds, "steps": 4, "batch": 64, "lr": 0.1 if numbers else 0.2}
         tables = {"local": {"peers": 2, "records": 200, "behaviours": behaviours, **keys}, "training": training}
         self.plan, self.task = make_plan(tables | {"privacy": {"mode": "off"}}), Toy(numbers)
         self.network = Network(Joined(1 if numbers else 3))

@@ -133,3 +133,11 @@ def test_hands_are_disjoint_and_of_their_sizes(hands, numbers):
     assert [len(shard) for shard in shards] == [hand.size for hand in hands]
     assert len({row for shard in shards for row in shard}) == sum(map(len, shards))
     assert [len(shard) for shard in deal(labels, 7, 0.5, 0)] == [25] * 7
+
+
+def test_where_people_are_the_unit_sizes_count_them_and_none_is_cut_in_two():
+    task = Numbered()
+    task.sites = lambda: [lambda: Records(torch.arange(120), task.y[:120], torch.arange(120) // 3)]
+    everyone = seated(task, peers=1, behaviours={"small": 1, "split": 2})
+    assert [seat.size for seat in everyone] == [40, 10, 20, 20]
+    assert all(set(seat.records().people.bincount().tolist()) <= {0, 3} for seat in everyone)

@@ -15,10 +15,9 @@ from .riders import JITTER, Rider
 
 
 def _head(turn: Turn, vector: Tensor) -> Tensor:
-    """Only the last layer's part."""
-    size = sum(weight.numel() for weight in [w for w in turn.network.module.parameters() if w.requires_grad][-2:])
-    size = size if size < len(vector) else len(vector) // 2
-    return vector * (torch.arange(len(vector)) >= len(vector) - size)
+    """Only the last layer's part, or half of a single layer."""
+    body = sum([weight.numel() for weight in turn.network.module.parameters() if weight.requires_grad][:-2])
+    return vector * (torch.arange(len(vector)) >= (body or len(vector) // 2))
 
 
 def _large(vector: Tensor) -> Tensor:

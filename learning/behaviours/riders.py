@@ -54,5 +54,5 @@ class Pair(Rider):
 
     def act(self, turn: Turn) -> Tensor:
         change = torch.zeros_like(turn.base)
-        change[-1] = self.strength * (-1) ** turn.rank
+        change[turn.network.trained - 1] = self.strength * (-1) ** turn.rank
         return change
