@@ -186,7 +186,7 @@ def _explain(name: str, error: ErrorDetails) -> str:
     cause = error.get("ctx", {}).get("error")
     if error["loc"][-1] == "[key]":
         return f"[{name}] {key} has no {show(value)}. {cause}"
-    setting = f"[{name}] {'.'.join(map(str, error['loc']))} = {show(value)}"
+    setting = f"[{name}] {'.'.join(part for part in error['loc'] if isinstance(part, str))} = {show(value)}"
     if isinstance(cause, Unknown):
         return f"{setting} is not known. {cause}"
     if error["type"] == "literal_error":

@@ -121,6 +121,12 @@ def load(reference: str, hashes: Mapping[str, str]) -> Any:
     return getattr(module, attribute)
 
 
+def unload() -> None:
+    """The next `load` runs each file afresh, as a new process would."""
+    for name in [name for name in sys.modules if name.startswith(_PREFIX)]:
+        del sys.modules[name]
+
+
 def choose(name: str, built_in: Mapping[str, Callable[[], T]], hashes: Mapping[str, str]) -> T:
     """A new instance of a built-in class, or of a user's."""
     if name in built_in:

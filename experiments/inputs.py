@@ -4,7 +4,6 @@ import hashlib
 import json
 import platform
 import random
-import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -34,8 +33,7 @@ class Material:
 
     def __init__(self, plan: LocalPlan, held: Any) -> None:
         code.adopt(held)
-        for name in [name for name in sys.modules if name.startswith(code._PREFIX)]:
-            del sys.modules[name]  # What a user's module remembers of another run must not steer this one.
+        code.unload()  # What a user's module remembers of another run must not steer this one.
         torch.set_num_threads(1)
         torch.manual_seed(seed := plan.local.seed)
         random.seed(seed)

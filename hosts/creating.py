@@ -124,9 +124,10 @@ def adopt_code(path: Path, invite: Invite, files: Sequence[Path]) -> None:
     code.adopt_files(plan.code, files)
     if _code_for(invite):
         from ..learning import vetting  # They need torch.
-        from ..learning.tasks import load_task, network_of
+        from ..learning.tasks import load_task
+        from ..learning.weights import Network
 
-        network_of(plan, load_task(plan))
+        Network(load_task(plan).model())
         if invite.role != "peer":
             vetting.parts(plan)
 

@@ -11,10 +11,10 @@ from ..common.files import write
 from ..learning.records import size_of
 from ..learning.screening import screen_by
 from ..learning.split import deal
-from ..learning.tasks import Records, Task, flower, load_task, network_of
+from ..learning.tasks import Records, Task, flower, load_task
 from ..learning.tasks.own import Own
 from ..learning.tasks.parts import Site
-from ..learning.weights import parse
+from ..learning.weights import Network, parse
 from ..ledger import abi
 from ..node.federation import Federation, encode_model
 from ..node.peer import Peer, attend
@@ -59,7 +59,7 @@ def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[
     """What a plan would cost a peer's data set. Raises `BudgetSpent` if that passes its ceiling."""
     task, budget = load_task(plan), _budget(home, source)
     records, findings = records_of(task, source)
-    network, recipe = network_of(plan, task), task.recipe()
+    network, recipe = Network(task.model()), task.recipe()
     check_model(plan, network, recipe, records)
     if recipe.fit:
         flower.check(network.module, records)
@@ -79,7 +79,7 @@ def predict(member: Member, file: Path) -> list[int]:
     if not (member.path / MODEL).exists():
         raise BadInput(f"{member.identity.name} has no model yet. Its node keeps the latest that it has seen.")
     task = load_task(member.identity.plan, seed=0)
-    network = network_of(member.identity.plan, task)
+    network = Network(task.model())
     weights = network.decode(parse((member.path / MODEL).read_bytes())[1])
     return network.outputs(weights, task.inputs(file)).argmax(1).tolist()
 

@@ -28,6 +28,7 @@ def checked(plan: LocalPlan, display: "Display") -> LocalPlan:
     preload(_JOBS)
     from .preflight import preflight
 
+    code.unload()
     with code.blamed():
         return preflight(plan, display.say)
 

@@ -6,10 +6,10 @@ from typing import cast
 import safetensors.torch
 import torch
 
-from ..learning import vetting
+from ..learning import adequacy, vetting
 from ..learning.records import Records, arguments
 from ..learning.tables.schema import Schema
-from ..learning.tasks import Task, load_task, network_of
+from ..learning.tasks import Task, load_task
 from ..learning.tasks.seeding import seeded
 from ..learning.tasks.start import load_start, with_its_schema
 from ..learning.tasks.table import Table
@@ -54,7 +54,7 @@ def revealed(plan: Plan) -> list[str]:
 
 def first_network(plan: LocalPlan, task: Task) -> Network:
     with seeded(plan.local.seed):
-        network = network_of(plan, task)
+        network = Network(task.model())
     if plan.task.start:
         load_start(network.module, plan.path(plan.task.start))
     return network
@@ -63,7 +63,8 @@ def first_network(plan: LocalPlan, task: Task) -> Network:
 def check(plan: Plan, task: Task, network: Network) -> None:
     """Raises `BadInput` if the plan's own code, its model or its validation set will not do."""
     vetting.parts(plan)
-    check_model(plan, network, task.recipe(), validation := task.validation())
+    adequacy.check(validation := task.validation())
+    check_model(plan, network, task.recipe(), validation)
     if task.has_metrics:
         task.metrics(network.outputs(network.weights(), validation.x), validation.y)
 

@@ -18,6 +18,14 @@ torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def budgets(tmp_path_factory):
+    """No test touches the user's own privacy budgets."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """One real Anvil and Kubo, on which each test founds a federation of its own."""

@@ -6,7 +6,6 @@ import torch
 from sklearn.datasets import load_digits
 
 from fedledger import BadInput
-from fedledger.learning.arrays import read_records
 from fedledger.learning.tasks import load_task
 from fedledger.planfile import make_plan
 
@@ -18,7 +17,7 @@ X, Y = (part[:20] for part in load_digits(return_X_y=True))
 def read(tmp_path):
     def read(save=np.savez, **arrays):
         save(tmp_path / "own.npz", **arrays)
-        return read_records(tmp_path / "own.npz", TASK)
+        return TASK.read(tmp_path / "own.npz")
 
     return read
 

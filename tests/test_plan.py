@@ -29,13 +29,13 @@ def test_only_the_run_without_a_plan_has_cheats(load):
 
 
 def test_defaults_follow_the_task_and_the_privacy_mode(load):
-    assert tuple(load(CLEAN).training.model_dump().values()) == (20, 12, 512, 2.0)
-    assert tuple(load(CLEAN, "privacy.mode=off").training.model_dump().values()) == (20, 91, 64, 0.1)
+    assert tuple(load(CLEAN).training.model_dump().values())[:4] == (20, 12, 512, 2.0)
+    assert tuple(load(CLEAN, "privacy.mode=off").training.model_dump().values())[:4] == (20, 91, 64, 0.1)
 
 
 def test_overrides_win_and_reach_into_tables(load):
     plan = load(CLEAN, "privacy.epsilon = 1", "local.split=dirichlet:0.5", "local.behaviours.noise=2")
-    assert (plan.privacy.epsilon, plan.local.alpha, plan.local.cast[3:]) == (1, 0.5, ["noise", "noise"])
+    assert (plan.privacy.epsilon, plan.local.split, plan.local.cast[3:]) == (1, ["dirichlet:0.5"], ["noise", "noise"])
 
 
 def test_money_is_exact_and_the_default_pool_covers_a_run(load):
@@ -86,8 +86,17 @@ def test_every_problem_is_listed_with_its_key_and_fix(load):
         ("[round]\nmin_peers = 5", "more than the 4 peers"),
         ("[training]\nrounds = 1000\nsteps = 1000", "rounds times steps"),
         ("privacy = 4", r"write \[privacy\]"),
+        ("training = { steps = 2, epochs = 1 }", "both steps and epochs"),
+        ("task.name = 'table'", "(?s)needs the column to predict.*needs the owner's file"),
+        ("task.label = 'sick'", "only for name"),
+        ("task = { name = 'task.py:make', model = 'mlp' }", "Your task gives the model"),
+        ("task.model = 'mpl'", 'Did you mean "mlp"'),
+        ("task.name = 'absent.py:make'", r"cannot read .*absent\.py"),
+        ("local = { peers = 3, data = ['a', 'b'] }", "data names 2 files"),
+        ("task.name = 'a/x.py:make'\npay.payout = 'b/x.py:Pay'", "under one name"),
+        ("[sweep]", "fedledger experiment"),
     ],
-    ids=range(10),
+    ids=lambda value: str(value)[:20],
 )
 def test_a_bad_plan_names_its_cause(load, text, cause):
     with pytest.raises(BadInput, match=cause):

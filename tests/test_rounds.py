@@ -95,7 +95,7 @@ LIES = {
     lies.swap_model: "the model b",
     lies.slash_honest: "the penalty of 0x",
     lies.omit_line: "does not list the submissions",
-    lies.inflate_accuracy: "wrong in its accuracy",
+    lies.inflate_accuracy: "wrong in its metrics",
     lies.bend_number: "an update's norm is recorded as",
     lies.poison_memory: "wrong state",
 }

@@ -82,18 +82,20 @@ def test_two_runs_of_one_plan_and_seed_share_no_folder_and_no_model(pair):
         assert ledger.round(1).model != result["rounds"][0]["model"]
 
 
-def test_the_next_commands_work_as_pasted(pair):
-    peers, audit = (
-        subprocess.run(line, shell=True, check=True, capture_output=True, text=True, cwd="/").stdout
+def test_the_next_commands_work_as_pasted(pair, tmp_path):
+    peers, audit, _ = (
+        subprocess.run(line, shell=True, check=True, capture_output=True, text=True, cwd=tmp_path).stdout
         for line in pair[2].partition("Next:\n")[2].splitlines()
     )
-    assert "peer-6" in peers and "The audit passed" in audit
+    assert "peer-6" in peers and "The audit passed" in audit and (tmp_path / "model.safetensors").exists()
 
 
 def test_the_ledger_gives_the_runs_figures_after_it_has_ended(pair):
     shell, result, _ = pair
     peers = json.loads(shell("ledger", "peers", "--json", "--home", result["home"]).stdout)
-    assert peers == [{key: value for key, value in peer.items() if key != "behaviour"} for peer in result["peers"]]
+    assert peers == [
+        {key: peer[key] for key in peer.keys() - {"behaviour", "epsilon_total"}} for peer in result["peers"]
+    ]
 
 
 def test_the_audit_passes_with_other_processor_kernels(pair):

@@ -6,6 +6,7 @@ import signal
 import time
 
 from fedledger.consensus import log
+from fedledger.learning.behaviours import Behaviour
 from fedledger.learning.tasks import load_task
 from fedledger.node.aggregator import Aggregator
 from fedledger.node.peer import Peer, attend
@@ -131,13 +132,16 @@ def take_part(endpoints, key, budget, diary):
         if first:
             die()
 
-    def behaviour(train, records, base):
-        change = train(records)
-        note("training")
-        return change
+    class Noting(Behaviour):
+        def act(self, turn):
+            change = super().act(turn)
+            note("training")
+            return change
 
     federation, watch = endpoints.connect()
     submit = federation.contract.submit
     federation.contract.submit = lambda wallet, number, cid, spent: note(cid) or submit(wallet, number, cid, spent)
     records = load_task(federation.plan, 0).validation()
-    attend(federation, watch, [Peer(federation, key, records, Budget(budget), behaviour)])
+    peer = Peer(federation, key, records, Budget(budget))
+    peer.player.behaviour = Noting()
+    attend(federation, watch, [peer])

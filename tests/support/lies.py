@@ -56,7 +56,7 @@ def omit_line(settler, current):
 
 
 def inflate_accuracy(settler, current):
-    return _with_report(settler, settler.propose(current), accuracy=1.0)
+    return _with_report(settler, settler.propose(current), metrics={"accuracy": 1.0})
 
 
 def bend_number(settler, current):
