@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from ..learning.scorers.evidence import Evidence
+from ..common.code import is_reference
 from ..ledger.history import History, Member, Round
-from ..plan import WEI
+from ..ledger.results import HALVING
+from ..plan import WEI, Plan
+from ..plan.terms import BY_THE_ROUND, MAX_EXACT
 from .documents import Line, Report, Verdict
 
 LEFT_OUT: dict[Verdict, str] = {
@@ -17,44 +19,126 @@ LEFT_OUT: dict[Verdict, str] = {
     "wrong-tensors": "its tensors are not the model's",
 }
 
+# For each scorer: what positive, zero and negative evidence mean.
+SHOWN: dict[str, tuple[str, ...]] = {
+    "evidence": (
+        "The update predicted the validation labels",
+        "The update showed nothing new beyond chance",
+        "The update pointed away from the validation labels",
+    ),
+    "equal": ("The update counted like every other",),
+    "size": ("The update counted by its number of records",),
+    "leave-one-out": (
+        "The update lowered the loss of the others' mean",
+        "The update changed the loss of the others' mean too little to count",
+        "The update raised the loss of the others' mean",
+    ),
+    "shapley": (
+        "On average over all coalitions the update lowered the loss",
+        "On average over all coalitions the update changed the loss too little to count",
+        "On average over all coalitions the update raised the loss",
+    ),
+    "gtg": (
+        "On average over a sample of coalitions the update lowered the loss",
+        "The update, or all of them together, changed the loss too little to count",
+        "On average over a sample of coalitions the update raised the loss",
+    ),
+}
+UNKNOWN_SCORER = "The scorer found for the update", "The scorer gave it no evidence", "The scorer found against it"
 
-def reason(history: History, finalized: Round, member: Member, report: Report | None, line: Line | None) -> str:
+# For each rule: what a weight of 0 means. A report rounds the weights.
+WEIGHTLESS = {
+    "trust": "It was left out of the model.",
+    "median": "Next to none of its values was a median, so it had no part in the model.",
+    "trimmed-mean": "Next to all of its values were trimmed, so it had no part in the model.",
+    "krum": "It was left out of the model, since Krum takes only the most central update.",
+    "multi-krum": "It was left out of the model, as one of the least central updates.",
+    "cosine": "It was left out of the model, since its direction was too far from the others'.",
+    "quality": "Its quality was so low that it had next to no weight in the model.",
+}
+
+
+def reason(
+    history: History,
+    finalized: Round,
+    member: Member,
+    report: Report | None,
+    line: Line | None,
+    plan: Plan | None = None,
+) -> str:
+    """The report, its line and the plan come from IPFS. Without them, this says what the chain knows."""
     peer = member.address
     if peer not in finalized.submissions:
-        return f"{finalized.away[peer].capitalize()}." if peer in finalized.away else "Sent no update in time."
-    if report and line:
-        sentences = list(_judgement(report, line, scored=peer in finalized.scores))
+        if peer in finalized.away:
+            return f"{finalized.away[peer].capitalize()}."
+        return "Sat the round out." if peer in finalized.sat_out else "Sent no update in time."
+    if report and line and plan:
+        sentences = list(_judgement(plan, finalized, report, line))
     else:
         sentences = ["The update was scored." if peer in finalized.scores else "The update was left out."]
     sentences += _pay(history, finalized, peer)
     if finalized.penalties.get(peer):
         sentences.append(f"That cost its stake of {finalized.burned_wei[peer] / WEI:g} and its seat.")
     elif peer in finalized.penalties:
-        sentences.append("It was suspended, since its evidence so far is strongly negative. It keeps its stake.")
+        known = plan and not is_reference(plan.pay.payout)
+        why = ", since its updates so far pointed strongly away from the validation labels" if known else ""
+        sentences.append(f"It was suspended{why}. It keeps its stake.")
     return " ".join(sentences)
 
 
-def _judgement(report: Report, line: Line, scored: bool) -> Iterator[str]:
+def _judgement(plan: Plan, finalized: Round, report: Report, line: Line) -> Iterator[str]:
     if line.verdict != "usable":
         yield f"The update was left out: {LEFT_OUT[line.verdict]}."
         return
-    if not scored:
+    if line.peer not in finalized.scores:
         yield "The round had too few usable updates, so nothing was scored."
         return
-    total = sum(max(0.0, other.evidence) for other in report.lines)
-    if line.evidence > 0:
-        share = line.evidence / total
-        yield f"The update predicted the validation labels, with {share:.0%} of the round's evidence."
-    elif line.evidence < 0:
-        yield "The update pointed away from the validation labels."
+    yield _evidence(plan.aggregation.scorer, len(finalized.scores), report, line)
+    yield from _score(plan, finalized, report, line)
+    if line.weight:
+        return
+    if plan.pay.payout == "negotiated" and not finalized.scores[line.peer] and any(finalized.scores.values()):
+        yield "So it was left out of the model."
+    elif is_reference(plan.pay.payout):  # It may have taken the weight before the rule saw the update.
+        yield "It had no weight in the model."
     else:
-        yield "The update showed nothing new beyond chance."
-    if line.evidence:
-        yield f"The round brought {report.progress:g} halvings." if report.progress else "The loss did not improve."
-    if line.evidence > 0 and report.progress and total < Evidence.convincing:
-        yield f"With {total:g} points of evidence, of the {Evidence.convincing:g} needed, it is paid only in part."
-    if not line.weight:
-        yield "It was left out of the model."
+        yield WEIGHTLESS.get(plan.aggregation.rule, "It had next to no weight in the model.")
+
+
+def _evidence(scorer: str, count: int, report: Report, line: Line) -> str:
+    words = SHOWN.get("gtg" if scorer == "shapley" and count > MAX_EXACT else scorer, UNKNOWN_SCORER)
+    if line.evidence <= 0:
+        return f"{words[2 if line.evidence else 1]}."
+    share = line.evidence / sum(max(0.0, other.evidence) for other in report.lines)
+    return f"{words[0]}, with {_percent(share)} of the round's evidence."
+
+
+def _score(plan: Plan, finalized: Round, report: Report, line: Line) -> Iterator[str]:
+    payout, score = plan.pay.payout, finalized.scores[line.peer]
+    total = sum(max(0, other) for other in finalized.scores.values())
+    pot = f"It got {_percent(score / (total or 1))} of the round's pot"
+    if payout in BY_THE_ROUND and not plan.pay.pool_wei:
+        yield "The plan has no pool to pay from."
+    elif payout == "progress" and line.evidence:
+        halvings = report.progress
+        yield f"The round brought {halvings:g} halvings." if halvings else "The loss did not improve measurably."
+        if line.evidence > 0 and total / HALVING < halvings - 1e-4:  # The report rounds the progress.
+            yield f"With so little evidence in all, only {_percent(total / HALVING / halvings)} of that is paid for."
+    elif payout == "fixed-pot":
+        yield f"{pot}." if line.evidence > 0 else "The pot goes only to positive evidence."
+    elif payout == "reputation":
+        yield f"{pot}, by its reputation over the rounds." if score else "Its reputation over the rounds earns nothing."
+    elif payout == "negotiated" and score:
+        yield f"It bid {line.bid:g}, and was bought at the round's one price for each unit of evidence."
+    elif payout == "negotiated":
+        dear = f"Its bid of {line.bid:g} was too high for its evidence, given the budget and the other bids."
+        yield dear if line.evidence > 0 else "Only positive evidence is bought."
+    elif is_reference(payout):
+        yield f"The federation's own payout booked a score of {score / HALVING:g}."
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%" if share < 0.01 else f"{share:.0%}"
 
 
 def _pay(history: History, finalized: Round, peer: str) -> Iterator[str]:
