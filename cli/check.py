@@ -41,7 +41,10 @@ def check(
     if screen and not files:
         raise BadInput("--screen needs the FILE to screen, after the plan.")
     plan, task, own = _invited(source, files, overrides, code) if _is_invite(source) else _planned(source, overrides)
-    reveals, checked = _reveals(plan.table), [_check(task, path, screen) for path in files or own]
+
+    from ..node.founder import revealed
+
+    reveals, checked = revealed(plan), [_check(task, path, screen) for path in files or own]
     if json:
         return print_json({"reveals": reveals, "files": checked})
     lines = [] if files else [*reveals, "The plan can be published."]
@@ -87,12 +90,6 @@ def _invited(
     plan = read_invite(source, 0).plan
     adopt_files(plan.code, code or ())
     return plan, load_task(plan), []
-
-
-def _reveals(table: str) -> list[str]:
-    from ..learning.tables.schema import Schema
-
-    return Schema.decode(table.encode()).reveals() if table else []
 
 
 def _check(task: "Task", path: Path, screen: str | None) -> Checked:

@@ -9,7 +9,8 @@ from fedledger.common.errors import BadInput
 from fedledger.hosts.messages import Invite
 from fedledger.learning.records import Records
 from fedledger.learning.screening import screen
-from fedledger.learning.tasks import load_task, network_of
+from fedledger.learning.tasks import load_task
+from fedledger.learning.weights import Network
 from fedledger.node.founder import resolve
 from fedledger.node.trainer import Trainer
 from fedledger.planfile import load_plan
@@ -60,7 +61,7 @@ def folder(tmp_path):
 def test_a_muted_record_changes_neither_the_update_nor_the_cost(folder):
     plan = resolve(load_plan(folder / "plan.toml", ["local.screen=schema"]))
     task = load_task(plan)
-    network, screened, unscreened = network_of(plan, task), task.sites()[0](), task.read(folder / "a.csv")
+    network, screened, unscreened = Network(task.model()), task.sites()[0](), task.read(folder / "a.csv")
     base = network.weights()
 
     def train(records):

@@ -17,7 +17,7 @@ from .task import Task
 if TYPE_CHECKING:
     from ..tables.sheet import Sheet
 
-HIDDEN = 32
+HIDDEN = 64
 DAMPING = 4  # Squared error curves more than cross-entropy, so its steps are this much shorter.
 
 
@@ -30,6 +30,15 @@ class Rescale(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.centre + self.scale * x
+
+
+def _mirrored(width: int) -> nn.Linear:
+    """Units in opposite pairs, so that a ReLU passes the inputs on and the MLP learns as fast as the linear model."""
+    layer, pairs = nn.Linear(width, HIDDEN), HIDDEN // 2
+    half = nn.init.orthogonal_(torch.empty(pairs, width), gain=max(1, width / pairs) ** 0.5)
+    layer.weight.detach().copy_(torch.cat([half, -half]))
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 def _huber(scale: float, outputs: Tensor, y: Tensor) -> Tensor:
@@ -68,7 +77,7 @@ class Table(Task):
     def model(self) -> nn.Module:
         """It starts by predicting the base rate. A random start would pay peers for undoing it."""
         label, width = self.schema.label, self.schema.width
-        layers: list[nn.Module] = [nn.Linear(width, HIDDEN), nn.ReLU()] if self._model == "mlp" else []
+        layers: list[nn.Module] = [_mirrored(width), nn.ReLU()] if self._model == "mlp" else []
         last = nn.Linear(HIDDEN if layers else width, len(self.schema.classes) or 1)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
