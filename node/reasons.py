@@ -64,7 +64,7 @@ def reason(
     member: Member,
     report: Report | None,
     line: Line | None,
-    plan: Plan | None = None,
+    plan: Plan | None,
 ) -> str:
     """The report, its line and the plan come from IPFS. Without them, this says what the chain knows."""
     peer = member.address
