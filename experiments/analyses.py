@@ -15,6 +15,7 @@ from .sweep import Run, Sweep, label
 RUN = ["cell", "seed"]
 LEFT_OUT = 0.1
 SHARE: dict[str, Any] = {"form": "{:.1%}", "bounds": (0, 1)}
+LOW: dict[str, Any] = {"worst": "lowest"}
 POSITIVE = 0, np.inf
 
 
@@ -63,6 +64,7 @@ def _pay(tables: Tables) -> Iterator[Measure]:
         "Mean pay of an honest peer, in ether",
         "What the contract booked over the whole run.",
         tables.values(usual),
+        worst="lowest",
         bounds=POSITIVE,
     )
 
@@ -75,6 +77,7 @@ def _honest(tables: Tables) -> Iterator[Measure]:
         "Among honest peers with the same number of records.",
         tables.values((alike["min"] / alike["mean"]).groupby(RUN).min()),
         mark=1,
+        worst="lowest",
         bounds=(0, 1),
     )
     working = tables.peers[tables.peers["kind"] == "honest"]
@@ -97,37 +100,37 @@ def _weights(tables: Tables) -> Iterator[Measure]:
     entries = entries.assign(out=~kept)[totals["weight"] > 0]  # A round with too few updates weighs none.
     sent, poisoned = entries["verdict"].notna(), entries["poisoned"]
     normal = "Normal weight is an update's share of the round's records."
-    for name, title, method, rows, telling in (
+    for name, title, method, rows, shown in (
         (
             "honest_left_out",
             "Honest updates with under a tenth of normal weight",
             normal,
             sent & (entries["kind"] == "honest"),
-            "highest",
+            SHARE,
         ),
         (
             "poison_left_out",
             "Poisoned updates with under a tenth of normal weight",
             f"{normal} A peer that turns counts from then on. A suspended peer sends nothing, and does not count.",
             sent & poisoned,
-            "lowest",
+            SHARE | LOW,
         ),
         (
             "poison_kept_out",
             "Poisoners' rounds with under a tenth of normal weight, or suspended",
             "As for poisoned updates, but a round in which the peer was suspended counts as one without weight.",
             (sent | (entries["status"] == "suspended")) & poisoned,
-            "lowest",
+            SHARE | LOW,
         ),
     ):
         shares = entries[rows].groupby([*RUN, "behaviour"], sort=False)["out"].mean()
-        yield Measure(name, title, method, tables.values(shares), telling=telling, **SHARE)  # pyright: ignore
+        yield Measure(name, title, method, tables.values(shares), **shown)
 
 
 def _quality(tables: Tables) -> Iterator[Measure]:
     for name, word, worse, shown, lost in (
-        ("accuracy", "accuracy", -100, SHARE, ", in points"),
-        ("auc", "AUC", -100, {"form": "{:.3f}", "bounds": (0, 1)}, ", in hundredths"),
+        ("accuracy", "accuracy", -100, SHARE | LOW, ", in points"),
+        ("auc", "AUC", -100, {"form": "{:.3f}", "bounds": (0, 1)} | LOW, ", in hundredths"),
         ("rmse", "RMSE", 1, {"form": "{:.4g}", "bounds": POSITIVE}, ", as a rise"),
     ):
         reached = tables.of_runs(f"test_{name}")
@@ -165,7 +168,7 @@ def _fairness(tables: Tables) -> Iterator[Measure]:
     yield paid
     simple = misplaced[["one", "records"]].set_axis(["equal shares", "shares by records"], axis=1).stack()
     title = "The same if the pay were shared equally, or by records"
-    yield replace(paid, name="misplaced_simply", title=title, values=tables.values(simple), telling="lowest")
+    yield replace(paid, name="misplaced_simply", title=title, values=tables.values(simple), worst="lowest")
 
 
 def _participation(tables: Tables) -> Iterator[Measure]:
@@ -174,7 +177,7 @@ def _participation(tables: Tables) -> Iterator[Measure]:
     planned = strategic["cell"].map({cell: plan.training.rounds for cell, plan in plans.items()})
     shares = strategic.assign(share=strategic["updates"] / planned).groupby(RUN)["share"].mean()
     method = "The share of the plan's rounds in which an honest strategic peer sent an update."
-    curve = Measure("participation", "Honest participation", method, tables.values(shares), **SHARE)
+    curve = Measure("participation", "Honest participation", method, tables.values(shares), **SHARE | LOW)
     costs = [key for key in curve.keys if key.endswith("_cost")]
     overall = _pooled(curve.values, costs)
     equal = [
@@ -192,6 +195,7 @@ def _participation(tables: Tables) -> Iterator[Measure]:
             gains.assign(value=gains["value"] / gains["base"] - 1).drop(columns="base"),
             "{:+.0%}",
             mark=0,
+            worst="lowest",
             bounds=(-1, np.inf),
         )
     yield curve

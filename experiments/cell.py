@@ -16,7 +16,7 @@ from ..network.home import Keys
 from ..node.documents import Line, Report, read
 from ..node.federation import Federation
 from ..node.peer import Peer, local_peers
-from ..node.queries import _summary as summary_of
+from ..node.queries import summary_of
 from ..node.settler import Settler
 from ..plan import WEI, LocalPlan
 from ..storage import sealing

@@ -1,14 +1,15 @@
 """One quantity under each setting of a sweep, with its confidence interval over seeds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
 
-LISTED = 6  # An answer names each setting up to this many, and otherwise the two ends.
+LISTED = 6  # An answer names each setting up to this many.
+SELF_NAMING = ("case", "local.behaviours", "local.split", "aggregation.rule", "aggregation.scorer", "pay.payout")
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Measure:
     form: str = "{:.2f}"
     mark: float | None = None
     """The value that stands for no difference."""
-    telling: Literal["highest", "lowest"] = "highest"
-    """Which of a setting's groups an answer names."""
+    worst: Literal["highest", "lowest"] = "highest"
     bounds: tuple[float, float] = (-math.inf, math.inf)
 
     @property
@@ -43,7 +43,12 @@ class Measure:
 
     @cached_property
     def varied(self) -> list[str]:
-        return [key for key in self.keys if self.values[key].nunique() > 1]
+        """The keys that a reader needs. A cast of peers is not one where each behaviour is in one cast only."""
+        keys = [key for key in self.keys if self.values[key].nunique() > 1]
+        others = [key for key in keys if key not in ("case", "local.behaviours")]
+        if self.values["group"].nunique() > 1 and not self.figures.duplicated([*others, "group"]).any():
+            return others
+        return keys or [key for key in self.keys if key == "case"]
 
     def rows(self) -> list[dict[str, Any]]:
         return [row | {"setting": setting(row, self.varied)} for row in self.figures.to_dict("records")]
@@ -53,30 +58,39 @@ class Measure:
         return text if any(digit in text for digit in "123456789") else text.lstrip("+-")
 
     def interval(self, row: Mapping[str, Any]) -> str:
-        return f"{self.number(row['low'])} to {self.number(row['high'])}" if row["seeds"] > 1 else "one seed"
+        low, high = self.number(row["low"]), self.number(row["high"])
+        return "one seed" if row["seeds"] == 1 else "in every seed" if low == high else f"{low} to {high}"
 
     def answer(self) -> list[str]:
-        """The figures in a few lines."""
-        settings: dict[str, list[dict[str, Any]]] = {}
-        for row in self.rows():
-            settings.setdefault(row["setting"], []).append(row)
-        pick = max if self.telling == "highest" else min
-        rows = [pick(groups, key=lambda row: row["mean"]) for groups in settings.values()]
-        leads = [""] * len(rows)
-        if len(rows) > LISTED:
-            leads, rows = ["from ", "to "], [end(rows, key=lambda row: row["mean"]) for end in (min, max)]
-        lines = []
-        for lead, row in zip(leads, rows, strict=True):
-            which = f", the {self.telling} of {count}" if (count := len(settings[row["setting"]])) > 1 else ""
-            figure = f"{self.number(row['mean'])} ({self.interval(row)})" + f" for {row['group']}{which}" * bool(
-                row["group"]
-            )
-            lines.append(lead + ": ".join(filter(None, [row["setting"], figure])))
-        return lines
+        """A line for each setting, with its worst group. Among many, one for each method, with its worst setting."""
+        rows, keys = self.rows(), self.varied
+        if len({row["setting"] for row in rows}) > LISTED:
+            keys = ([key for key in keys if key.startswith(("aggregation.", "pay.payout"))] or keys)[:1]
+        if len(lines := grouped(rows, lambda row: setting(row, keys))) > 2 * LISTED:
+            keys, lines = [], {"": rows}
+        pick, bound = (max, "at most ") if self.worst == "highest" else (min, "at least ")
+        answer = []
+        for name, among in lines.items():
+            row = pick(among, key=lambda row: row["mean"])
+            figure = f"{bound * (len(among) > 1)}{self.number(row['mean'])} ({self.interval(row)})"
+            where = joined(setting(row, [key for key in self.varied if key not in keys]), row["group"])
+            answer.append(joined(name, f"{figure}, for {where}" if where else figure))
+        return answer
+
+
+def grouped(rows: Sequence[dict[str, Any]], name_of: Callable[[Any], str]) -> dict[str, list[dict[str, Any]]]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault(name_of(row), []).append(row)
+    return groups
+
+
+def joined(*names: str) -> str:
+    return ": ".join(filter(None, names))
 
 
 def setting(row: Mapping[str, Any], keys: list[str]) -> str:
-    return ", ".join(str(row[key]) if key == "case" else f"{short(key)} {row[key]}" for key in keys)
+    return ", ".join(f"{row[key]}" if key in SELF_NAMING else f"{short(key)} {row[key]}" for key in keys)
 
 
 def short(key: str) -> str:

@@ -1,6 +1,7 @@
 """A measure as a picture, in SVG."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from ..common.text import printable
-from .measure import Measure, setting, short
+from .measure import Measure, grouped, joined, setting, short
 
 MAX_POINTS = 200
+WIDTH = 42  # Of a label, in characters.
 COLOURS = (
     "#0072b2",
     "#d55e00",
@@ -49,10 +51,12 @@ def plot(measure: Measure) -> bytes | None:
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
         figure = Figure((8, 3.6), layout="constrained")
         axes = figure.subplots()
-        series = _curves(axes, measure, rows) or _dots(axes, measure, rows)
+        series = _curves(axes, measure, rows) or _dots(figure, axes, measure, rows)
         if len(series) > 1:
             names = [_wrapped(name) for name in series]
-            figure.legend(series.values(), names, loc="outside upper center", ncols=min(len(names), 3), frameon=False)
+            across = min(len(names), 105 // (10 + min(WIDTH, max(map(len, names)))))
+            figure.legend(series.values(), names, loc="outside upper center", ncols=across, frameon=False)
+            figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / across))
         figure.savefig(
             picture := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
         )
@@ -64,7 +68,7 @@ def _curves(axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
     if not (x := next((key for key in numeric if measure.values[key].nunique() > 2), None)):
         return {}
     others = [key for key in measure.varied if key != x]
-    curves = _grouped(sorted(rows, key=lambda row: row[x]), lambda row: _joined(setting(row, others), row["group"]))
+    curves = grouped(sorted(rows, key=lambda row: row[x]), lambda row: joined(setting(row, others), row["group"]))
     if len(curves) > len(COLOURS):
         return {}
     series = {}
@@ -83,22 +87,20 @@ def _curves(axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
     return series
 
 
-def _dots(axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
+def _dots(figure: Figure, axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
     """A line for each group and a colour for each setting, or the other way round, as far as the colours go."""
     splits = [
         (lambda row: row["group"], lambda row: row["setting"]),
         (
-            lambda row: _joined(setting(row, measure.varied[:-1]), row["group"]),
+            lambda row: joined(setting(row, measure.varied[:-1]), row["group"]),
             lambda row: setting(row, measure.varied[-1:]),
         ),
     ]
     fitting = (
-        (line, hue)
-        for line, hue in splits
-        if len(_grouped(rows, line)) > 1 and len(_grouped(rows, hue)) <= len(COLOURS)
+        (line, hue) for line, hue in splits if len(grouped(rows, line)) > 1 and len(grouped(rows, hue)) <= len(COLOURS)
     )
-    line_of, hue_of = next(fitting, (lambda row: _joined(row["setting"], row["group"]), lambda row: ""))
-    lines, hues = list(_grouped(rows, line_of)), _grouped(rows, hue_of)
+    line_of, hue_of = next(fitting, (lambda row: joined(row["setting"], row["group"]), lambda row: ""))
+    lines, hues = list(grouped(rows, line_of)), grouped(rows, hue_of)
     series = {}
     for place, (name, dots) in enumerate(hues.items()):
         at = [lines.index(line_of(row)) + 0.7 * ((place + 0.5) / len(hues) - 0.5) for row in dots]
@@ -111,7 +113,7 @@ def _dots(axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
     axes.set_yticks(range(len(lines)), names)
     axes.set_ylim(len(lines) - 0.5, -0.5)
     each = max(0.14 + 0.09 * len(hues), 0.08 + 0.15 * max(name.count("\n") + 1 for name in names))
-    axes.get_figure(root=True).set_figheight(0.8 + 0.2 * (len(hues) // 3) + each * len(lines))  # pyright: ignore
+    figure.set_figheight(0.5 + each * len(lines))
     _scale(axes.xaxis, axes.axvline, measure)
     return series
 
@@ -119,20 +121,11 @@ def _dots(axes: Axes, measure: Measure, rows: Rows) -> dict[str, Any]:
 def _scale(axis: Any, rule: Any, measure: Measure) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: measure.number(value)))
     axis.grid(True)
+    if measure.bounds == (0, math.inf):
+        rule(0, color="#777777", linewidth=0.8)  # Or the last digits of equal amounts would fill the plot.
     if measure.mark is not None:
         rule(measure.mark, color="#777777", linewidth=0.8, linestyle="--")
 
 
-def _grouped(rows: Rows, name_of: Any) -> dict[str, list[dict[str, Any]]]:
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for row in rows:
-        groups.setdefault(name_of(row), []).append(row)
-    return groups
-
-
-def _joined(*names: str) -> str:
-    return ": ".join(filter(None, names))
-
-
 def _wrapped(name: str) -> str:
-    return textwrap.fill(printable(name), 44, max_lines=3)
+    return textwrap.fill(printable(name), WIDTH, max_lines=3)

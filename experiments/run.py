@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -120,7 +120,10 @@ def _coalition_name(members: Sequence[int], count: int) -> str:
 
 def _complete(jobs: Mapping[Path, Job], perform: Any, doing: str) -> dict[Path, Any]:
     """The result of each job: from its file, or else computed and written there. A failure is not kept."""
-    done = {path: json.loads(path.read_bytes()) for path in jobs if path.exists()}
+    done = {}
+    for path in jobs:
+        with suppress(FileNotFoundError, ValueError):
+            done[path] = json.loads(path.read_bytes())
     for path, result in perform({path: job for path, job in jobs.items() if path not in done}, doing, len(done)):
         if not isinstance(result, Failure):
             path.parent.mkdir(parents=True, exist_ok=True)

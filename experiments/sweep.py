@@ -17,7 +17,8 @@ from ..plan.section import Section, show, suggest
 from ..planfile import make_plan, override, read_tables
 
 MAX_RUNS = 5000
-MAX_ENTRIES = 5_000_000
+MAX_ENTRIES = 1_000_000
+MAX_COALITIONS = 100_000
 MAX_SHAPLEY_PEERS = 10
 MAX_PROBLEMS = 10
 
@@ -107,6 +108,8 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = ()) -> Sweep:
         raise BadInput("\n".join(f"{text} First in: {describe(at)}." if at else text for text, at in problems.items()))
     if (entries := sum(run.plan.training.rounds * len(run.plan.local.cast) for run in runs)) > MAX_ENTRIES:
         raise BadInput(f"{path}: all runs' rounds times peers is {entries:,}, and the limit is {MAX_ENTRIES:,}.")
+    if settings.retrain == "shapley" and (count := sum(2**run.plan.local.peers for run in runs)) > MAX_COALITIONS:
+        raise BadInput(f"{path}: all runs have {count:,} coalitions, and the limit is {MAX_COALITIONS:,}.")
     return Sweep(path, settings, runs)
 
 

@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import islice
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 from ..common import code
 from ..common.errors import BadInput, FedledgerError
 from ..network.processes import _ENVIRONMENT as ENVIRONMENT
+
+QUEUED = 1000  # Jobs that a Ray cluster is given at a time.
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Failure:
     bad_input: bool = False
 
 
-Workers = Callable[[Mapping[str, Job]], Iterator[tuple[str, Any]]]
+Workers = Callable[[Mapping[Any, Job]], Iterator[tuple[Any, Any]]]
 """From named jobs to their results or failures, as they come."""
 
 
@@ -112,8 +115,8 @@ def ray_workers(address: str) -> Iterator[Workers]:
     remote: Any = ray.remote(num_cpus=1, max_retries=1)(perform)  # Once more, as its node may have gone.
 
     def run(jobs: Mapping[str, Job]) -> Iterator[tuple[str, Any]]:
-        busy = {remote.remote(job): name for name, job in jobs.items()}
-        while busy:
+        waiting, busy = iter(jobs), {}
+        while busy := busy | {remote.remote(jobs[name]): name for name in islice(waiting, QUEUED - len(busy))}:
             ready = ray.wait(list(busy))[0][0]
             try:
                 result = ray.get(ready)

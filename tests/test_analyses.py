@@ -112,3 +112,16 @@ def test_a_deviation_is_held_against_the_same_peer_when_honest(summary):
     assert set(found.loc["deviation_gain", "group"]) == {"inflate strength=3.0"}
     assert means(found, "deviation_gain", "pay.payout") == {"progress": 3, "fixed-pot": 30}
     assert means(found, "identities_gain", "pay.payout") == {"progress": 2 / 1.5, "fixed-pot": 29 / 19.5}
+
+
+def test_an_answer_among_many_settings_gives_each_methods_worst(tmp_path):
+    (tmp_path / "sweep.toml").write_text(
+        '[sweep]\nprivacy.epsilon = [4, 1, 2, 8]\naggregation.rule = ["mean", "trust"]'
+    )
+    runs = (sweep := load_sweep(tmp_path / "sweep.toml")).runs
+    tables = [played({}, test_accuracy=run.plan.privacy.epsilon / 10 + run.cell % 2 / 100) for run in runs]
+    measures = {measure.name: measure for measure in gather(sweep, tmp_path, [{}] * 8, tables, [{}] * 8).measures}
+    assert measures["accuracy"].answer() == [
+        "mean: at least 11.0% (one seed), for epsilon 1",
+        "trust: at least 10.0% (one seed), for epsilon 1",
+    ]

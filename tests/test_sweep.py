@@ -87,7 +87,8 @@ def test_a_plain_plan_is_one_run(load):
         ('"local.behaviours" = [{}]\n"local.behaviours.noise" = [1]', "varies both"),
         ('retrain = "shapley"\nlocal.peers = [11]', "at most 10 peers"),
         (f"seeds = {list(range(100))}\ntraining.steps = {list(range(1, 100))}", "the limit is 5,000"),
-        ("training.rounds = [9000]\nlocal.peers = [900]", "the limit is 5,000,000"),
+        ("training.rounds = [9000]\nlocal.peers = [900]", "the limit is 1,000,000"),
+        (f'retrain = "shapley"\nlocal.peers = [10]\nseeds = {list(range(100))}', "102,400 coalitions"),
     ],
 )
 def test_a_bad_sweep_is_refused_with_its_cause(load, text, said):
