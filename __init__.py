@@ -12,27 +12,42 @@ if TYPE_CHECKING:
     from .network.api import run
     from .network.services import open_ledger
     from .node.queries import Ledger, connect
+    from .trained.exporting import export
+    from .trained.model import Model
+    from .trained.personal import personalise
+    from .trained.predicting import predict
+    from .trained.sources import load_model
 
 __all__ = [
     "BadInput",
     "FedledgerError",
     "Ledger",
+    "Model",
     "Results",
     "Site",
     "Task",
     "connect",
+    "export",
+    "load_model",
     "open_ledger",
+    "personalise",
+    "predict",
     "run",
     "run_experiment",
 ]
 
 _MODULES = {
     "Ledger": ".node.queries",
+    "Model": ".trained.model",
     "Results": ".experiments.results",
     "Site": ".learning.tasks.parts",
     "Task": ".learning.tasks.parts",
     "connect": ".node.queries",
+    "export": ".trained.exporting",
+    "load_model": ".trained.sources",
     "open_ledger": ".network.services",
+    "personalise": ".trained.personal",
+    "predict": ".trained.predicting",
     "run": ".network.api",
     "run_experiment": ".experiments.run",
 }

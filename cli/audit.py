@@ -1,9 +1,9 @@
 """`fedledger audit`."""
 
 from ..common.errors import FedledgerError
+from ..hosts.sources import opened
 from .options import HomeOption, JsonOption
 from .output import print_json, say
-from .sources import opened
 
 
 def audit(home: HomeOption = None, json: JsonOption = False) -> None:

@@ -118,19 +118,6 @@ def statement(home: OwnHomeOption, rpc: DirectOption = None, json: JsonOption = 
         print_table(items, ["round", "name", "kind", "amount", "transaction"])
 
 
-def predict(
-    inputs: Annotated[Path, Argument(metavar="INPUT", help="A .npz with x.")],
-    home: OwnHomeOption,
-    json: JsonOption = False,
-) -> None:
-    """Classify records by the last model that this peer verified, with no network."""
-    from ..hosts import peer_node
-    from ..hosts.member import Member
-
-    classes = peer_node.predict(Member(home, "peer"), inputs)
-    print_json(classes) if json else print(*classes, sep="\n")
-
-
 def act(action: str, home: Path, roles: Sequence[Any], json: bool, *arguments: Any, rpc: str | None = None) -> None:
     """Do one of `hosts.actions`, and print its answer."""
     from ..hosts import actions

@@ -28,7 +28,7 @@ peers = 4        # or a file or folder for each, which is site.path: data = ["a.
 TASK = '''\
 """Your model and your data. As it stands, it learns scikit-learn's handwritten digits."""
 
-import torch
+import numpy as np
 from torch import nn
 
 import fedledger
@@ -42,12 +42,14 @@ def digits(rows):
     from sklearn.datasets import load_digits
 
     x, y = load_digits(return_X_y=True)
-    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(0)).numpy()[rows]
+    order = np.random.default_rng(0).permutation(len(y))[rows]
     return x[order] / 8 - 0.6, y[order]  # (x, y), (x1, x2, y), or any Dataset
 
 
 def data(site):
-    """One peer's records. A real peer reads its own, from site.path."""
+    """One peer's records: its own file, or without one a share of the digits."""
+    if site.path:
+        return np.load(site.path)["x"], np.load(site.path)["y"]
     return digits(slice(600 + site.index, None, site.count))
 
 

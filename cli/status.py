@@ -1,8 +1,8 @@
 """`fedledger status`."""
 
+from ..hosts.sources import is_member, opened
 from .options import HomeOption, JsonOption
 from .output import print_json, print_table, printable
-from .sources import is_member, opened
 
 
 def status(home: HomeOption = None, json: JsonOption = False) -> None:

@@ -24,8 +24,6 @@ from .messages import Place, Role, Secrets, Welcome
 
 D = TypeVar("D", bound=Document)
 
-FROZEN = "frozen.safetensors"
-
 
 class NotYet(FedledgerError):
     """What is needed is not there yet, and may be in a moment."""

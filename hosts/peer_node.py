@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import BadInput, FedledgerError
-from ..common.files import write
+from ..common.errors import FedledgerError
 from ..learning.records import size_of
 from ..learning.screening import screen_by
 from ..learning.split import deal
 from ..learning.tasks import Records, Task, flower, load_task
 from ..learning.tasks.own import Own
 from ..learning.tasks.parts import Site
-from ..learning.weights import Network, parse
+from ..learning.weights import Network
 from ..ledger import abi
-from ..node.federation import Federation, encode_model
+from ..node.card import keep
+from ..node.federation import Federation
 from ..node.peer import Peer, attend
 from ..node.preflight import check_model
 from ..node.trainer import cost_of
@@ -27,8 +27,6 @@ from .session import Pulse, connected
 from .vigil import Vigil, beating, persist
 
 log = logging.getLogger(__name__)
-
-MODEL = "model.safetensors"
 
 
 def run(member: Member) -> None:
@@ -48,7 +46,7 @@ def run(member: Member) -> None:
                 raise NotYet("the owner has not admitted this peer yet.")
             if seat.status == "admitted":
                 _check_code(federation)
-            vigil = Vigil(member, federation.history, partial(_keep_model, member, federation))
+            vigil = Vigil(member, federation.history, partial(keep, member.path, federation))
             attend(federation, watch, [Peer(federation, member.identity.key, records, budget, source.bid)], vigil.tick)
 
     with beating(Pulse(member).beat):
@@ -74,16 +72,6 @@ def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[
     return about | {name: value if value < math.inf else None for name, value in figures.items()}
 
 
-def predict(member: Member, file: Path) -> list[int]:
-    """Each record's class, by the last model that this peer verified. It needs no network."""
-    if not (member.path / MODEL).exists():
-        raise BadInput(f"{member.identity.name} has no model yet. Its node keeps the latest that it has seen.")
-    task = load_task(member.identity.plan, seed=0)
-    network = Network(task.model())
-    weights = network.decode(parse((member.path / MODEL).read_bytes())[1])
-    return network.outputs(weights, task.inputs(file)).argmax(1).tolist()
-
-
 def records_of(task: Task, source: Source) -> tuple[Records, list[str]]:
     """A peer's records, and what screening found in them."""
     index, count = source.shard or (1, 1)
@@ -101,14 +89,6 @@ def records_of(task: Task, source: Source) -> tuple[Records, list[str]]:
 
 def _budget(home: Path, source: Source) -> Budget:
     return Budget(home / source.budget, source.ceiling or math.inf)
-
-
-def _keep_model(member: Member, federation: Federation) -> None:
-    if finalized := len(federation.history.finalized):
-        write(
-            member.path / MODEL,
-            encode_model(federation.network, federation.weights(federation.history.model(finalized))),
-        )
 
 
 def _check_code(federation: Federation) -> None:

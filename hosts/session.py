@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 
 from ..common.errors import FedledgerError
 from ..ledger.watch import Watch
+from ..node.card import FROZEN
 from ..node.federation import Federation
 from ..storage.blobs import Blobs
-from .member import FROZEN, Member
+from .member import Member
 from .messages import Heartbeat
 
 log = logging.getLogger(__name__)

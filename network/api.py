@@ -58,7 +58,7 @@ def _as_code(task: "Task") -> code.Copy:
     beside = [
         module
         for name, module in list(sys.modules.items())
-        if name != "__main__" and vars(module).get("__file__") == str(script.with_name(f"{name}.py"))
+        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") == str(script.with_name(f"{name}.py"))
     ]
     try:
         for module in beside:

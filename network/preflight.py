@@ -72,5 +72,5 @@ def _fingerprint(records: Records | Iterable[Tensor]) -> str:
     for part in parts:
         if part is not None:
             digest.update(f"{part.dtype}{part.shape}".encode())
-            digest.update(part.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            digest.update(part.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()

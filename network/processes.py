@@ -42,13 +42,15 @@ def preload(module: str) -> None:
 
 
 def _ensure_server() -> None:
-    saved, handler = os.environ.copy(), signal.signal(signal.SIGINT, signal.SIG_IGN)
+    saved, main = os.environ.copy(), threading.current_thread() is threading.main_thread()
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if main else None  # No other thread may.
     try:
         os.environ.update(_ENVIRONMENT)
         with _no_main():
             forkserver.ensure_running()
     finally:
-        signal.signal(signal.SIGINT, handler)
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
         for name in _ENVIRONMENT.keys() - saved.keys():
             os.environ.pop(name, None)
         os.environ.update(saved)

@@ -18,6 +18,7 @@ from ..ledger.history import Round
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
 from ..node.aggregator import Cluster
+from ..node.card import keep
 from ..node.documents import Report, read
 from ..node.federation import Federation
 from ..node.queries import Ledger
@@ -90,6 +91,7 @@ def supervise(
         home=str(home.path),
         contract=contract.address,
     )
+    keep(home.path, federation)
     write(home.path / "result.json", json.dumps(asdict(result)).encode())
     home.note(finished=True)
     for path in filter(Path.exists, plan.budgets):

@@ -1,5 +1,6 @@
 """The typed federation.toml. It imports nothing heavy, so that a bad plan is refused at once."""
 
+import os
 from pathlib import Path
 
 from pydantic import Field
@@ -53,7 +54,7 @@ class LocalPlan(Plan):
 
     def path(self, name: str) -> Path:
         """A file that the plan names."""
-        return self.folder / Path(name).expanduser()
+        return self.folder / os.path.expanduser(name)  # noqa: PTH111  # It leaves an unknown ~name alone.
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from typer.testing import CliRunner
 
 from fedledger import BadInput
@@ -130,20 +129,22 @@ def test_a_table_starts_from_an_export_with_its_schema(folder):
 
 def test_members_join_only_with_the_plans_code_and_sound_data(tmp_path):
     task = Path(fedledger("new", tmp_path / "new")["task"])
-    task.write_text(task.read_text().replace("data=data", "data=lambda site: tuple(torch.load(site.path))"))
     for name, label in ("good", 9), ("bad", 10):
-        torch.save([torch.ones(5, 64), torch.full([5], label)], tmp_path / name)
+        np.savez(tmp_path / f"{name}.npz", x=np.ones((5, 64)), y=[label] * 5)
     (tmp_path / "other.py").write_text(task.read_text() + "\n")
     with Deployment(tmp_path, task.with_name("federation.toml")) as deployment:
-        mine = task.rename(tmp_path / "mine.py")
+        mine, invite = task.rename(tmp_path / "mine.py"), tmp_path / "invite"
         deployment.run("owner")
         for role, options, cause in [
             ("auditor", [], r"needs task\.py"),
-            ("peer", ["--code", tmp_path / "other.py", "--data", tmp_path / "good"], "has the hash"),
-            ("peer", ["--code", mine, "--data", tmp_path / "bad"], "record 0 has the label 10"),
+            ("peer", ["--code", tmp_path / "other.py", "--data", tmp_path / "good.npz"], "has the hash"),
+            ("peer", ["--code", mine, "--data", tmp_path / "bad.npz"], "record 0 has the label 10"),
         ]:
+            deployment("owner", "invite", role, "--role", role, "--out", invite, *["--records", 9] * (role == "peer"))
             with pytest.MonkeyPatch.context() as patch, pytest.raises(BadInput, match=cause):
-                patch.setattr("fedledger.common.code._allowed", {})
-                deployment.add(role, role, *options, run=False)
-        assert deployment.add("peer", "peer", "--code", mine, "--data", tmp_path / "good", run=False)["records"] == 5
+                patch.setattr("fedledger.common.code._allowed", {})  # As in a process of its own.
+                deployment(role, "join", invite, *options)
+        assert (
+            deployment.add("peer", "peer", "--code", mine, "--data", tmp_path / "good.npz", run=False)["records"] == 5
+        )
     assert str(tmp_path) not in (tmp_path / "peer.invite").read_text()

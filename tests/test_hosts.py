@@ -97,7 +97,8 @@ def test_keys_stay_with_their_holders_and_a_peer_gets_no_reader_key(d):
 def test_a_peer_predicts_while_the_owner_is_away_and_everyone_comes_back(d):
     d.kill("owner")
     np.savez(d.folder / "new.npz", x=load_digits().data[-200:])
-    assert np.mean(d("peer-1", "predict", d.folder / "new.npz") == load_digits().target[-200:]) > 0.3
+    predicted = [row["prediction"] for row in d("peer-1", "predict", d.folder / "new.npz")]
+    assert np.mean(predicted == load_digits().target[-200:]) > 0.3
     d.run("owner")
     more_rounds(d)
 

@@ -147,7 +147,6 @@ def test_labels_and_torchs_losses_fit_a_single_output(plan_of, tmp_path, labels,
     assert plan.task.problem == problem and task.recipe().loss(right, records.y) < 1e-3
     np.savez(tmp_path / "new.npz", x=records.x.double())
     assert torch.equal(task.inputs(tmp_path / "new.npz"), records.x)
-    assert [row["prediction"] for row in task.decode(right)] == records.y.tolist()
 
 
 def test_a_run_does_not_go_on_with_other_data_or_code(plan_of, tmp_path):

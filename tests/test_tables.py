@@ -293,12 +293,12 @@ def test_the_first_model_predicts_the_base_rate_in_the_labels_own_terms(tmp_path
     task = Table(schema_of(clean), model)
     inputs = task.inputs(save(tmp_path / "a.csv", [row[:-1] for row in [HEADER, *patients()]]))
     assert torch.equal(inputs, task.read(clean).x)
-    first = task.decode(task.model()(inputs))[0]
-    assert first["prediction"] == "well"
-    assert first["probabilities"]["sick"] == pytest.approx(task.read(clean).y.float().mean().item(), abs=0.01)
+    well, sick = task.model()(inputs)[0].softmax(0).tolist()
+    assert list(task.schema.classes) == ["well", "sick"] and well > sick
+    assert sick == pytest.approx(task.read(clean).y.float().mean().item(), abs=0.01)
     task = Table(schema_of(clean, "cost"), model)
     records = task.read(clean)
     outputs = task.model()(records.x)
     assert records.y.tolist() == pytest.approx([row[3] for row in patients()])
-    assert task.decode(outputs)[0]["prediction"] == pytest.approx(records.y.mean().item(), rel=0.03)
+    assert outputs[0].item() == pytest.approx(records.y.mean().item(), rel=0.03)
     assert task.recipe().loss(outputs, records.y).item() == pytest.approx(2, abs=0.2)

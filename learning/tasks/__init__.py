@@ -6,7 +6,6 @@ from typing import cast
 from ...common.errors import BadInput
 from ...plan import LocalPlan, Plan
 from ..tables.schema import Schema
-from ..weights import Network
 from .digits import Digits
 from .fashion_mnist import FashionMnist
 from .own import Own
@@ -15,7 +14,7 @@ from .screened import Screened
 from .table import Table
 from .task import Records, Task
 
-__all__ = ["Records", "Task", "load_task", "network_of"]
+__all__ = ["Records", "Task", "load_task"]
 
 
 def load_task(plan: Plan, seed: int = 0) -> Task:
@@ -24,11 +23,6 @@ def load_task(plan: Plan, seed: int = 0) -> Task:
         return _task(plan, seed, [], 0)
     task = _task(plan, seed, [plan.path(name) for name in plan.local.data], plan.local.peers)
     return cast(Task, Screened(task, plan.local.screen, plan.folder)) if plan.local.screen else task
-
-
-def network_of(plan: Plan, task: Task) -> Network:
-    """The task's model as the plan trains it, with weights that are yet to be loaded."""
-    return Network(task.model())
 
 
 def _task(plan: Plan, seed: int, files: list[Path], peers: int) -> Task:

@@ -94,11 +94,6 @@ class Own(Task):
             x = tensors(self._parts.inputs(path) if self._parts.inputs else read_arrays(path))
             return self._fitting(x[0] if len(x) == 1 else tuple(x))[0]
 
-    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
-        if self._problem != "regression":
-            return super().decode(outputs)
-        return [{"prediction": value} for value in outputs.reshape(len(outputs), -1).squeeze(1).tolist()]
-
     def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         found = measure(outputs, y)
         for name, metric in self._parts.metrics.items():

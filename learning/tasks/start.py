@@ -50,6 +50,11 @@ def load_start(module: nn.Module, path: Path) -> None:
 def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "pt") as file:
+            if "personal" in (file.metadata() or {}):
+                raise BadInput(
+                    f"[task] start: {path} is a personal model, which was trained without privacy and must not be "
+                    "published. Give a file that `fedledger export` wrote."
+                )
             yield file
     except (OSError, SafetensorError) as error:
         raise BadInput(f"[task] start: {path} cannot be read as safetensors: {error}.") from None

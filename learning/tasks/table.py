@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -124,15 +124,6 @@ class Table(Task):
         from ..tables import encoding
 
         return encoding.notes(self._sheet(path), self.schema)
-
-    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
-        """Each row's prediction as the label is written, and for classes their probabilities."""
-        if not (classes := self.schema.classes):
-            return [{"prediction": value} for value in outputs.flatten().tolist()]
-        return [
-            {"prediction": classes[best], "probabilities": dict(zip(classes, row, strict=True))}
-            for best, row in zip(outputs.argmax(1).tolist(), outputs.softmax(1).tolist(), strict=True)
-        ]
 
     def _sheet(self, path: Path, *more: str) -> "Sheet":
         from ..tables.files import read_sheet

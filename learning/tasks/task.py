@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ...common.errors import BadInput
 from ..arrays import read_inputs, read_records
-from ..metrics import columns, measure
+from ..metrics import measure
 from ..recipe import Recipe
 from ..records import Inputs, Records
 
@@ -62,11 +62,6 @@ class Task(Protocol):
     def inputs(self, path: Path) -> Inputs:
         """The model's inputs for a file that needs no labels, in the file's order."""
         ...
-
-    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
-        """Each record's `prediction`, and for classes their `probabilities`."""
-        rows = columns(outputs, torch.zeros(1, dtype=torch.int64)).T.softmax(1).tolist()
-        return [{"prediction": row.index(max(row)), "probabilities": dict(enumerate(row))} for row in rows]
 
     def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
         return measure(outputs, y)

@@ -1,7 +1,7 @@
 """docs/deployment.md, with a network namespace and a firewall for each host: `make test-namespaces`.
 
 The commands and the ports are read from the page. The hosts share a bridge that has a namespace of its own, so the
-machine's network is never touched. It needs root, iproute2 and nftables.
+machine's network is never touched. Each host sees only its own folder. It needs root, iproute2 and nftables.
 """
 
 import csv
@@ -20,12 +20,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
+from safetensors.numpy import load_file
 
 from fedledger.network import programs
 
 AGGREGATORS = ["agg-1", "agg-2", "agg-3"]
-PEERS = ["clinic-1", "clinic-2", "clinic-3"]
+PEERS = [f"clinic-{number}" for number in range(1, 6)]
 ADDRESSES = {host: f"10.77.0.{n}" for n, host in enumerate(["owner", *AGGREGATORS, *PEERS], 1)}
 DOMAINS = {host: f"{host.replace('agg-', 'a')}.example" for host in ADDRESSES}
 OWN_RECORDS = 311
@@ -71,6 +71,7 @@ class Page:
         steps = "".join(re.findall(r"^## \d\..*?(?=^## |\Z)", self.text, re.M | re.S))
         self.lines = "".join(re.findall(r"^```sh\n(.*?)^```", steps, re.M | re.S)).splitlines()
         self.unused = set(self.lines)
+        [self.plan] = re.findall(r"^```toml\n(.*?)^```", steps, re.M | re.S)
 
     def ports(self, role):
         [row] = re.findall(rf"^\| {role} \|.*", self.text, re.M)
@@ -99,14 +100,16 @@ class Network:
     """Hosts on one bridge, each with a folder of its own. `cleanup` undoes all that is made."""
 
     def __init__(self, folder, cleanup):
-        self.folder, self.cleanup, self.nodes = folder, cleanup, {}
+        self.folder, self.cleanup, self.nodes = folder / "all", cleanup, {}
+        self.folder.mkdir()
+        (folder / "own").mkdir()
         self.prefix = f"fedledger-{secrets.token_hex(4)}"
         names = "".join(f"{ADDRESSES[host]} {DOMAINS[host]}\n" for host in ADDRESSES)
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
         self.add("switch")
         self.ip("switch", "link add bridge0 up type bridge")
         for host, address in ADDRESSES.items():
-            (folder / host).mkdir()
+            (self.folder / host).mkdir()
             self.add(host)
             self.ip("switch", f"link add {host} up type veth peer name eth0 netns {self.namespace(host)}")
             self.ip(host, f"address add {address}/24 dev eth0")
@@ -154,12 +157,13 @@ class Network:
         self.ip("switch", f"link set {host} master bridge0")
 
     def on(self, host, line, *arguments):
-        # `ip netns exec` makes a mount namespace too, so only this command sees the hosts file.
-        script = f'mount --bind ../hosts /etc/hosts && exec {line} "$@"'
+        # `ip netns exec` makes a mount namespace too, so only this command sees these mounts.
+        mounts = "mount --bind hosts /etc/hosts && mount --bind all/$0 own && mount -t tmpfs none all"
+        script = f'{mounts} && cd own && exec {line} "$@"'
         return [
-            *("env", f"--chdir={self.folder / host}", f"XDG_DATA_HOME={self.folder / host / 'data'}"),
+            *("env", f"--chdir={self.folder.parent}", f"XDG_DATA_HOME={self.folder.parent / 'own' / 'data'}"),
             f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            *("ip", "netns", "exec", self.namespace(host), "sh", "-c", script, "sh", *arguments),
+            *("ip", "netns", "exec", self.namespace(host), "sh", "-c", script, host, *arguments),
         ]
 
     def run(self, host, line, *arguments):
@@ -204,6 +208,19 @@ def network(tmp_path):
         yield Network(tmp_path, cleanup)
 
 
+def write_table(path, count, seed, labelled=True):
+    """Generated patients. Returns their diagnoses."""
+    rng = np.random.default_rng(seed)
+    age, dose, smoker = rng.normal(50, 10, count), rng.normal(5, 1, count), rng.choice(["no", "yes"], count)
+    risk = (age - 50) / 10 - (dose - 5) + (smoker == "yes") - 0.5 + rng.normal(0, 0.2, count)
+    columns = {"age": age.round(), "dose": dose.round(2), "smoker": smoker}
+    diagnoses = np.where(risk > 0, "ill", "well")
+    columns |= {"diagnosis": diagnoses} if labelled else {}
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
+    return diagnoses
+
+
 def deploy(network, page):
     gateway, swarm = page.ports("owner")
     raft, ipfs = page.ports("aggregator")
@@ -212,9 +229,14 @@ def deploy(network, page):
         + [(member, "owner", swarm) for member in AGGREGATORS]
         + [(a, b, port) for a in AGGREGATORS for b in AGGREGATORS if a != b for port in (raft, ipfs)]
     )
-    (network.folder / "owner" / "federation.toml").write_text(PLAN)
-    digits = load_digits()
-    np.savez(network.folder / "clinic-1" / "records.npz", x=digits.images[:OWN_RECORDS], y=digits.target[:OWN_RECORDS])
+    (network.folder / "owner" / "federation.toml").write_text(PLAN + page.plan)
+    write_table(network.folder / "owner" / "validation.csv", 400, seed=0)
+    for number, peer in enumerate(PEERS):
+        write_table(network.folder / peer / "records.csv", OWN_RECORDS + 10 * number, seed=1 + number)
+    for host in ADDRESSES:
+        seen = network.run(host, "find", str(network.folder.parent), "-name", "*.csv").split()
+        own = ["validation.csv"] if host == "owner" else ["records.csv"] * (host in PEERS)
+        assert seen == [str(network.folder.parent / "own" / name) for name in own]
 
     network.run("owner", page.command("create"))
     network.start("owner", page.command("node --home owner"))
@@ -224,10 +246,7 @@ def deploy(network, page):
         example = "agg-1" if member in AGGREGATORS else "clinic-1"
         network.run("owner", page.command(f"invite {example}", member))
         shutil.move(network.folder / "owner" / f"{member}.invite", network.folder / member)
-        join = page.command(f"join {example}", member)
-        if member in PEERS[1:]:
-            join = join.replace("--data records.npz", f"--shard {PEERS.index(member) + 1}/{len(PEERS)}")
-        network.run(member, join)
+        network.run(member, page.command(f"join {example}", member))
         network.start(member, page.command(f"node --home {example}", member))
 
     with ThreadPoolExecutor(3) as pool:
@@ -278,17 +297,24 @@ def test_a_run_finishes_through_a_partition(network):
     without_peer = two_more_rounds("rounds without a peer")["finalized"]
     network.heal("clinic-1")
     network.until("the end", status, lambda now: now["finalized"] == ROUNDS)
-    assert [network.nodes[peer].wait(PATIENCE_S) for peer in PEERS] == [0, 0, 0]
+    assert [network.nodes[peer].wait(PATIENCE_S) for peer in PEERS] == [0] * len(PEERS)
     assert all(network.nodes[host].poll() is None for host in ["owner", *AGGREGATORS])
 
     updates = [each["updates"] for each in network.ask("owner", "fedledger ledger rounds --home owner")]
-    assert (updates[0], updates[without_peer - 1], updates[-1]) == (3, 2, 3)
+    assert (updates[0], updates[without_peer - 1], updates[-1]) == (5, 4, 5)
     assert f"in {ROUNDS} rounds and {sum(updates)} updates" in network.run(first, page.command("audit", first))
 
     peers = {peer["name"]: peer for peer in network.ask("clinic-1", page.command("ledger peers", "clinic-1"))}
     assert [(peers[name]["status"], peers[name]["slashed_wei"]) for name in PEERS] == [("active", 0)] * len(PEERS)
     assert peers["clinic-1"]["records"] == OWN_RECORDS
     assert peers["clinic-1"]["earned_wei"] > 0
+
+    network.run("clinic-2", page.command("export", "clinic-2"))
+    assert all(weights.any() for weights in load_file(network.folder / "clinic-2" / "model.safetensors").values())
+    truth = write_table(network.folder / "clinic-2" / "new.csv", 200, seed=9, labelled=False)
+    network.cut("clinic-2")
+    predicted = [row["prediction"] for row in network.ask("clinic-2", page.command("predict", "clinic-2"))]
+    assert (truth == predicted).mean() > 0.85
 
     print(network.run("clinic-1", page.money("withdraw", "clinic-1")))
     statement = network.run("clinic-1", page.money("statement", "clinic-1"), "--csv")

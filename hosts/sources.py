@@ -18,7 +18,7 @@ def is_member(home: Path | None) -> bool:
 def opened(home: Path | None, ipfs: bool = True) -> Iterator[tuple["Contract", "Blobs | None", Callable[[], str]]]:
     """The contract, the files, and a way to ask for the reader keys."""
     if home and is_member(home):
-        from ..hosts.member import Member
+        from .member import Member
 
         member = Member(home)
         contract = member.contract()
