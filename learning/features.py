@@ -4,6 +4,7 @@ Trial passes find the parts whose output depends on the record alone. Those that
 answered from a cache, and those that only feed other such parts are skipped.
 """
 
+import random
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -20,20 +21,25 @@ from .modules import call, close, feed, isolated, pass_size, shaken, trainable
 from .records import Inputs, arguments, chunks
 
 MAX_BYTES = 2**29
+_ESCAPES = {"__bool__", "__int__", "__index__", "__float__", "__array__", "item", "tolist", "numpy", "equal"}
 
 _Source = int | nn.Module
 """An argument of the model, by its place, or one of its parts."""
 
 
 class Shortcut(nn.Module):
-    """The model, called with the tensors of the `kept` sources. The others are NaN, so that any use of them shows."""
+    """The model, called with the tensors of the `kept` sources. The others give one blank row of type `blank`."""
 
-    def __init__(self, model: nn.Module, samples: Mapping[_Source, Any], kept: Sequence[_Source]) -> None:
+    def __init__(
+        self, model: nn.Module, samples: Mapping[_Source, Any], kept: Sequence[_Source], blank: type = Tensor
+    ) -> None:
         super().__init__()
         self.model = model
         self.kept = tuple(kept)
         self._layouts = tuple(tree_flatten(samples[source])[1] for source in kept)
-        self._blanks = tuple((s, tree_map(_blank, sample)) for s, sample in samples.items() if s not in kept)
+        self._blanks = tuple(
+            (s, tree_map(partial(_blank, blank), sample)) for s, sample in samples.items() if s not in kept
+        )
         self._types = tuple(leaf.dtype for source in kept for leaf in tree_leaves(samples[source]))
 
     def forward(self, *given: Tensor) -> Tensor:
@@ -57,18 +63,22 @@ class Features:
     def staged(self, x: Inputs, apart: bool) -> tuple[nn.Module, Inputs]:
         """A model and inputs with the same outputs and less work. `apart` lets no record's features see another."""
         given = arguments(x)
-        if len(given[0]) < 3:
-            return self._model, x
         kind = tuple((part.shape[1:], part.dtype) for part in given)
         if kind not in self._shortcuts:
-            self._shortcuts[kind] = self._find(feed(self._model, tuple(part[:3] for part in given)))
+            self._shortcuts[kind] = None
+            with suppress(Exception):  # A model that fails a trial runs whole.
+                self._shortcuts[kind] = self._find(feed(self._model, tuple(map(_made_up, given))))
         if (shortcut := self._shortcuts[kind]) is None:
             return self._model, x
         for stale in [key for key, (owners, _) in self._kept.items() if any(owner() is None for owner in owners)]:
             del self._kept[stale]
         key = (apart, *((id(part), part.is_inference() or part._version) for part in given))
         if key not in self._kept:
-            if (features := self._compute(shortcut, given, apart)) is None:
+            try:
+                features = self._compute(shortcut, given, apart)
+            except KeyError:  # The model skips a part for some records.
+                features = None
+            if features is None:
                 return self._model, x
             self._kept[key] = [ref(part) for part in given], features
         self._kept.move_to_end(key)
@@ -90,7 +100,7 @@ class Features:
             return [torch.cat(leaves) for leaves in zip(*map(together, *rows), strict=True)]
 
         self._set_mode(False)
-        first = together(*feed(self._model, tuple(part[:2] for part in given)))
+        first = together(*feed(self._model, tuple(map(_made_up, given))))
         room = MAX_BYTES - len(given[0]) * sum(leaf[0].nbytes for leaf in first)
         if room < 0:
             return None
@@ -103,21 +113,21 @@ class Features:
 
     @torch.no_grad()
     def _find(self, three: tuple[Tensor, ...]) -> Shortcut | None:
-        model, rows = self._model, [2, 0]
+        model, rows, device = self._model, [2, 0], three[0].device
         parts = [part for part in model.modules() if not trainable(part)]
         with isolated(model):
             self._set_mode(False)
             first = _watch(model, three, parts)
         with shaken(model):
             self._set_mode(True)
-            second = _watch(model, [part[rows] for part in three], parts)
+            dice = _dice(device)
+            second = _watch(model, [part[rows] for part in three], parts, lambda: _dice(device) == dice)
 
             def is_steady(part: nn.Module) -> bool:
-                pairs = zip(tree_leaves(first[part]), tree_leaves(second.get(part)), strict=False)
-                tensors = all(isinstance(leaf, Tensor) and leaf.shape[:1] == (3,) for leaf in tree_leaves(first[part]))
-                return tensors and all(isinstance(b, Tensor) and close(a[rows], b) for a, b in pairs)
+                pairs = zip(tree_leaves(first.get(part)), tree_leaves(second[part]), strict=False)
+                return all(isinstance(a, Tensor) and a.shape[:1] == (3,) and close(a[rows], b) for a, b in pairs)
 
-            samples: dict[_Source, Any] = dict(enumerate(three)) | {p: first[p] for p in first if is_steady(p)}
+            samples: dict[_Source, Any] = dict(enumerate(three)) | {p: first[p] for p in second if is_steady(p)}
             if not any(list(source.parameters()) for source in samples if isinstance(source, nn.Module)):
                 return None
             self._set_mode(False)
@@ -126,7 +136,8 @@ class Features:
             def suffices(kept: list[_Source]) -> bool:
                 with suppress(Exception):
                     given = [leaf[rows] for source in kept for leaf in tree_leaves(samples[source])]
-                    return close(call(Shortcut(model, samples, kept), given), expected)
+                    found = call(Shortcut(model, samples, kept, _Marked), given)
+                    return not isinstance(found, _Marked) and close(found, expected)
                 return False
 
             kept = list(samples)
@@ -137,8 +148,34 @@ class Features:
             return Shortcut(model, samples, kept) if useful else None
 
 
-def _blank(sample: Tensor) -> Tensor:
-    return torch.full_like(sample[:1], torch.nan if sample.is_floating_point() else 0)
+class _Marked(Tensor):
+    """Whatever is computed from one is one too. Its values cannot get out by another way."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        name = getattr(func, "__name__", "")
+        if name in _ESCAPES or (name.endswith("_") and not isinstance(args[0], cls)):
+            raise ValueError("a skipped part's output is read")
+        return result
+
+
+def _made_up(part: Tensor) -> Tensor:
+    """Three records for the trials. What real ones decided would be outside the privacy accounting."""
+    values = torch.rand(3, *part.shape[1:], generator=torch.Generator().manual_seed(0))
+    if part.dtype in (torch.uint8, torch.bool):
+        return (values * 256).byte() if part.dtype == torch.uint8 else values > 0.5
+    return values if part.is_floating_point() else torch.ones_like(values, dtype=part.dtype)
+
+
+def _dice(device: torch.device) -> tuple:
+    """It changes with every random draw."""
+    on_gpu = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+    return random.getstate(), torch.get_rng_state().numpy().tobytes(), on_gpu
+
+
+def _blank(kind: type, sample: Tensor) -> Tensor:
+    return torch.full_like(sample[:1], torch.nan if sample.is_floating_point() else 0).as_subclass(kind)
 
 
 @contextmanager
@@ -155,8 +192,10 @@ def _replaced(forwards: Mapping[nn.Module, Callable]) -> Iterator[None]:
             vars(part)["forward"] = forward
 
 
-def _watch(model: nn.Module, given: Sequence[Tensor], parts: Sequence[nn.Module]) -> dict[nn.Module, Any]:
-    """The output of each of the parts that is called once, and not by another of them."""
+def _watch(
+    model: nn.Module, given: Sequence[Tensor], parts: Sequence[nn.Module], counts: Callable[[], bool] = lambda: True
+) -> dict[nn.Module, Any]:
+    """The output of each of the parts that is called once, not by another of them, and while `counts`."""
     seen: dict[nn.Module, list] = {}
     inside: list[nn.Module] = []
 
@@ -165,9 +204,9 @@ def _watch(model: nn.Module, given: Sequence[Tensor], parts: Sequence[nn.Module]
         output = forward(*args, **kwargs)
         inside.pop()
         if not inside:
-            seen.setdefault(part, []).append(tree_map_only(Tensor, torch.clone, output))
+            seen.setdefault(part, []).append(tree_map_only(Tensor, torch.clone, output) if counts() else None)
         return output
 
     with _replaced({part: partial(spy, part, part.forward) for part in parts}):
         call(model, [part.clone() for part in given])
-    return {part: outputs[0] for part, outputs in seen.items() if len(outputs) == 1}
+    return {part: outputs[0] for part, outputs in seen.items() if len(outputs) == 1 and outputs[0] is not None}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .records import Inputs, arguments
+from .records import Inputs, arguments, moved
 
 _STOCK = vars(nn.Module()).keys() - {"_buffers"}
 
@@ -34,7 +34,8 @@ def wide(values: Tensor) -> Tensor:
 def feed(model: nn.Module, x: Inputs) -> tuple[Tensor, ...]:
     """The model's arguments, on its device and with floats of its type."""
     like = next(weight for weight in model.parameters() if weight.is_floating_point())
-    return tuple(part.to(like.device, like.dtype if part.is_floating_point() else None) for part in arguments(x))
+    parts = (moved(part, like.device) for part in arguments(x))
+    return tuple(part.to(like.dtype) if part.is_floating_point() else part for part in parts)
 
 
 def call(model: nn.Module, given: Sequence[Tensor]) -> Tensor:

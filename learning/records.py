@@ -18,6 +18,11 @@ def each(x: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
     return tuple(map(change, x)) if isinstance(x, tuple) else change(x)
 
 
+def moved(values: Tensor, device: torch.device) -> Tensor:
+    """On that device. A copy to a GPU does not wait for the work before it."""
+    return values.to(device, non_blocking=device.type == "cuda")
+
+
 def chunks(x: Inputs, size: int) -> Iterator[tuple[Tensor, ...]]:
     """The model's arguments, for `size` records at a time."""
     return zip(*(part.split(size) for part in arguments(x)), strict=True)
@@ -39,7 +44,7 @@ class Records:
     def take(self, rows: Tensor) -> "Records":
         people, muted = (None if marks is None else marks[rows] for marks in (self.people, self.muted))
         return Records(
-            each(self.x, lambda part: part.index_select(0, rows.to(part.device))), self.y[rows], people, muted
+            each(self.x, lambda part: part.index_select(0, moved(rows, part.device))), self.y[rows], people, muted
         )
 
     def heard(self) -> Tensor:

@@ -12,7 +12,7 @@ from ..plan.training import Training
 from .modules import feed, isolated, trainable
 from .objective import Objective
 from .recipe import Recipe
-from .records import Records
+from .records import Records, moved
 from .weights import Network
 
 
@@ -52,7 +52,7 @@ def plain_gradients(
     while len(heard):
         for rows in heard[torch.randperm(len(heard))].tensor_split(batches_in(len(heard), batch)):
             some = records.take(rows)
-            loss = objective.mean(objective.outputs(model, feed(model, some.x)), some.y.to(weights[0].device))
+            loss = objective.mean(objective.outputs(model, feed(model, some.x)), moved(some.y, weights[0].device))
             gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
             if clip is not None:
                 norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
@@ -96,4 +96,4 @@ def descend(
                 weight.grad = part
             optimiser.step()
             network.module.zero_grad()
-        return network.weights() - base
+        return network.weights().sub_(base)

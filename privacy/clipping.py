@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..common.errors import BadInput
 from ..learning.modules import feed, trainable
 from ..learning.objective import Objective
-from ..learning.records import Records, arguments
+from ..learning.records import Records, arguments, moved
 from .gradients import Batch, at_once, in_turn
 from .parts import Dense, Part, combined
 
@@ -85,7 +85,7 @@ class Clipper:
 
     def _pass(self, rows: Tensor, shares: Tensor) -> dict[Tensor, Part]:
         width, some = rows.shape[1], self._records.take(rows.flatten())
-        batch = Batch(feed(self._model, some.x), some.y.to(self._device), shares.flatten().to(self._device))
+        batch = Batch(feed(self._model, some.x), moved(some.y, self._device), moved(shares.flatten(), self._device))
         uses, activations = self._method(self._model, self._objective, batch)
         parts = {w: combined([part.merged(width) for part in each] if width > 1 else each) for w, each in uses.items()}
         written = sum(w.numel() for w, part in parts.items() if isinstance(part, Dense))

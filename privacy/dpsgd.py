@@ -29,11 +29,12 @@ def private_gradients(
     clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
     sizes, device = [weight.numel() for weight in weights], weights[0].device
     generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    ahead = max(1, min(32, 2**24 // sum(sizes))) if device.type == "cuda" else 1  # A GPU is slow to start a small draw.
     while True:
-        generator.manual_seed(randomness.seed())  # Known dropout masks would tie a record to its place in the batch.
-        noises = randomness.normal(sum(sizes), device).split(sizes)
-        sums = clipper.total(randomness.sample(units, mechanism.rate))
-        noises = [noise.view(total.shape) for noise, total in zip(noises, sums, strict=True)]
-        torch._foreach_add_(sums, noises, alpha=mechanism.noise * clip)
-        torch._foreach_div_(sums, expected)
-        yield sums
+        for noise in randomness.normal(ahead * sum(sizes), device).view(ahead, -1):
+            generator.manual_seed(randomness.seed())  # Known dropout would tie a record to its place in the batch.
+            sums = clipper.total(randomness.sample(units, mechanism.rate))
+            noises = [part.view(total.shape) for part, total in zip(noise.split(sizes), sums, strict=True)]
+            torch._foreach_add_(sums, noises, alpha=mechanism.noise * clip)
+            torch._foreach_div_(sums, expected)
+            yield sums
