@@ -66,6 +66,8 @@ class Round:
     away: dict[str, str]
     """The status of each peer that was suspended or had left."""
     submissions: dict[str, str] = field(default_factory=dict)
+    epsilons: dict[str, float | None] = field(default_factory=dict)
+    """What each peer stated with its submission. None is no privacy."""
     sat_out: set[str] = field(default_factory=set)
     closed: bool = False
     votes: list[tuple[Result, bytes]] = field(default_factory=list)
@@ -139,6 +141,15 @@ class History:
         result = self.rounds[number - 1].result if number else None
         return result.model if result else self._first_model
 
+    def epsilons(self, number: int) -> dict[str, float | None]:
+        """What each peer that had submitted by the end of a round had last stated."""
+        return {peer: spent for each in self.rounds[:number] for peer, spent in each.epsilons.items()}
+
+    def epsilon(self, number: int) -> float | None:
+        """The largest of those, or None if any peer trained without privacy."""
+        stated = self.epsilons(number).values()
+        return None if None in stated else max(filter(None, stated), default=0.0)
+
     def apply(self, event: Event) -> None:
         """Take in the next event. One that was seen before changes nothing."""
         if event.position <= self.position:
@@ -209,6 +220,7 @@ class History:
                 current.submissions[peer] = cid.from_bytes(values["cid"])
                 member, spent = self.members[peer], values["microEpsilon"]
                 member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
+                current.epsilons[peer] = member.epsilon
             case "SatOut":
                 current.sat_out.add(peer)
                 self.members[peer].due_round = current.number + 1

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 
 from ..common.errors import BadInput
 from ..ledger.contract import Contract
 from ..ledger.history import Member, Round
 from ..ledger.results import HALVING
 from ..ledger.rpc import Rpc
-from ..plan import WEI
+from ..plan import WEI, Plan
 from ..storage.blobs import Blobs
-from .documents import Report, read
+from .documents import Charter, Report, read
 from .reasons import reason
 
 
@@ -33,12 +34,14 @@ class PeerSummary:
 
 @dataclass(frozen=True)
 class RoundSummary:
-    """Loss and accuracy are on the validation set. They, `progress` and `upload_bytes` are None without IPFS."""
+    """Loss and metrics are on the validation set. They, `progress` and `upload_bytes` are None without IPFS."""
 
     round: int
     updates: int
     loss: float | None
     accuracy: float | None
+    """None for regression."""
+    metrics: dict[str, float] | None
     progress: float | None
     paid: float
     gas: int
@@ -74,6 +77,8 @@ class RoundDetail(RoundSummary):
     transaction: str
     signers: list[str]
     signer_names: list[str]
+    epsilon: float | None
+    """The most that a peer had stated by then, or None if any trained without privacy."""
     peers: list[Entry]
 
 
@@ -86,7 +91,7 @@ class Ledger:
 
     def peers(self) -> list[PeerSummary]:
         """Every peer, in the order of admission."""
-        return [_summary(member) for member in self._history.members.values()]
+        return [summary_of(member) for member in self._history.members.values()]
 
     def rounds(self) -> list[RoundSummary]:
         """Every finalized round."""
@@ -100,7 +105,7 @@ class Ledger:
             self._entry(each, self._report(each) if member.address in each.submissions else None, member)
             for each in self._history.finalized
         ]
-        return PeerDetail(**vars(_summary(member)), rounds=entries)
+        return PeerDetail(**vars(summary_of(member)), rounds=entries)
 
     def round(self, number: int) -> RoundDetail:
         """One finalized round, with who signed it and what each peer that submitted got."""
@@ -116,8 +121,13 @@ class Ledger:
             transaction=list(finalized.transactions)[-1],
             signers=signers,
             signer_names=[self._history.name(signer) for signer in signers],
+            epsilon=self._history.epsilon(number),
             peers=[self._entry(finalized, report, member) for member in members],
         )
+
+    @cached_property
+    def _plan(self) -> Plan | None:
+        return read(self._blobs, self._history.charter, Charter).plan if self._blobs else None
 
     def _report(self, finalized: Round) -> Report | None:
         return read(self._blobs, finalized.result.report, Report) if self._blobs and finalized.result else None
@@ -148,7 +158,7 @@ class Ledger:
             score=finalized.scores.get(peer, 0) / HALVING,
             paid=finalized.paid_wei.get(peer, 0) / WEI,
             slashed=finalized.burned_wei.get(peer, 0) / WEI,
-            reason=reason(self._history, finalized, member, report, line),
+            reason=reason(self._history, finalized, member, report, line, self._plan),
         )
 
 
@@ -157,7 +167,7 @@ def connect(rpc: str, contract: str, ipfs: str | None = None) -> Ledger:
     return Ledger(Contract(Rpc(rpc), contract), Blobs(ipfs) if ipfs else None)
 
 
-def _summary(member: Member) -> PeerSummary:
+def summary_of(member: Member) -> PeerSummary:
     return PeerSummary(
         name=member.name,
         address=member.address,
@@ -179,6 +189,7 @@ def _round(finalized: Round, report: Report | None, gas: int) -> RoundSummary:
         updates=len(finalized.submissions),
         loss=report.loss if report else None,
         accuracy=report.metrics.get("accuracy") if report else None,
+        metrics=report.metrics if report else None,
         progress=report.progress if report else None,
         paid=sum(finalized.paid_wei.values()) / WEI,
         gas=gas,

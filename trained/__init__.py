@@ -1,0 +1,1 @@
+"""What to do with a trained model: export it, predict with it, personalise it."""

@@ -1,0 +1,85 @@
+"""A trained model in memory, and as a safetensors file that needs no ledger."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from ..common import code
+from ..common.errors import BadInput
+from ..common.files import Unreadable
+from ..learning.records import Inputs
+from ..learning.tasks import Task, load_task
+from ..learning.tasks.seeding import seeded
+from ..learning.weights import Network
+from ..node.card import Card
+from ..plan import Plan
+
+PERSONAL = "personal."
+"""Starts the names of a personal model's tensors, so that nothing loads it in place of a global one by accident."""
+
+
+@dataclass(frozen=True)
+class Model:
+    card: Card
+    """For a personal model, that of the global one which it started from."""
+    task: Task
+    network: Network
+    weights: Tensor
+    personal: str | None = None
+    """The name of the peer whose own it is."""
+
+    @property
+    def module(self) -> nn.Module:
+        """With the weights loaded, in evaluation mode."""
+        self.network.load(self.weights)
+        return self.network.module.eval()
+
+    def outputs(self, x: Inputs) -> Tensor:
+        return self.network.outputs(self.weights, x)
+
+    def encode(self) -> bytes:
+        state, about = self.network.state_dict(self.weights), {"format": "pt", "card": self.card.encode().decode()}
+        # A strict `load_state_dict` would refuse buffers that are not persistent, and they may have been drawn.
+        if others := {n: t.cpu().contiguous().clone() for n, t in self.network.base().items() if n not in state}:
+            about["buffers"] = base64.b64encode(safetensors.torch.save(others)).decode()
+        if self.personal is None:
+            return safetensors.torch.save(state, about | {"plan": self.card.plan.model_dump_json()})
+        return safetensors.torch.save({PERSONAL + n: t for n, t in state.items()}, about | {"personal": self.personal})
+
+
+def build(plan: Plan) -> tuple[Task, Network]:
+    task = load_task(plan)
+    with seeded(0):
+        return task, Network(task.model())
+
+
+def read_model(path: Path, files: Iterable[Path] = ()) -> Model:
+    """An exported or a personal model. The file names a task's code by its hash, and `files` are the user's copies."""
+    try:
+        with safe_open(path, "pt") as file:
+            about = file.metadata() or {}
+            state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is no dict.
+        if "card" not in about:
+            raise BadInput(f"{path} has no model card. Give a file that `fedledger export` wrote.")
+        card = Card.decode(about["card"].encode())
+        others = safetensors.torch.load(base64.b64decode(about["buffers"])) if "buffers" in about else {}
+    except (OSError, ValueError, SafetensorError, Unreadable) as error:
+        raise BadInput(f"{path} cannot be read as an exported model: {str(error).rstrip('.')}.") from None
+    if "personal" in about:
+        state = {name.removeprefix(PERSONAL): tensor for name, tensor in state.items()}
+    code.adopt_files(card.plan.code, files)
+    task, network = build(card.plan)
+    try:
+        network.module.load_state_dict(state)
+        for name, tensor in others.items():
+            network.module.get_buffer(name).copy_(tensor)
+    except (RuntimeError, AttributeError) as error:
+        raise BadInput(f"{path} does not fit its task's model. {' '.join(str(error).split())[:600]}") from None
+    if not (weights := network.weights()).isfinite().all():
+        raise BadInput(f"{path} has weights that are not finite.")
+    return Model(card, task, network, weights, about.get("personal"))
