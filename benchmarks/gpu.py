@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from opacus import PrivacyEngine
@@ -93,7 +94,7 @@ def opacus(model: nn.Module, records: Records, batch: int, precision: str, mode:
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     network = Network(ModuleValidator.fix(model))
     base, device, criterion = network.weights(), network.place(), nn.CrossEntropyLoss()
-    wrapped, optimiser, *rest = PrivacyEngine().make_private(
+    private: Any = PrivacyEngine().make_private(
         module=network.module,
         optimizer=torch.optim.SGD(network.module.parameters(), LR),
         criterion=criterion,
@@ -102,6 +103,7 @@ def opacus(model: nn.Module, records: Records, batch: int, precision: str, mode:
         max_grad_norm=1.0,
         grad_sample_mode=mode,
     )
+    wrapped, optimiser, *rest = private
     loss = rest[0] if mode == "ghost" else criterion
 
     def train() -> Tensor:

@@ -4,6 +4,8 @@ Trial passes find the parts whose output depends on the record alone. Those that
 answered from a cache, and those that only feed other such parts are skipped.
 """
 
+# pyright: reportPrivateImportUsage=false
+
 import random
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,6 +1,9 @@
 """Calling a user's module, wherever it lives and however it is written."""
 
+# pyright: reportPrivateImportUsage=false
+
 import copy
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -9,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from .records import Inputs, arguments, moved
+
+warnings.filterwarnings("ignore", "There is a performance drop because")  # vmap's, which a user cannot act on.
 
 _STOCK = vars(nn.Module()).keys() - {"_buffers"}
 

@@ -1,5 +1,7 @@
 """One peer's round of gradient descent."""
 
+# pyright: reportPrivateImportUsage=false
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

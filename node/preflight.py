@@ -125,12 +125,12 @@ def _broadcasting(objective: Objective, outputs: Tensor, y: Tensor) -> Iterator[
 def _changes(network: Network, objective: Objective, given: list[Tensor], y: Tensor, private: bool) -> Iterator[str]:
     """What one training pass changes, other than through the optimiser."""
     model = network.module
-    versions = {name: weight._version for name, weight in model.named_parameters()}
+    marks = {name: _mark(weight) for name, weight in model.named_parameters()}
     fixed = network.base()
     before = {n: b.clone() for n, b in model.named_buffers() if private or (n in fixed and b.is_floating_point())}
     torch.autograd.grad(objective.mean(objective.outputs(model, given), y), trainable(model), allow_unused=True)
     for name, weight in model.named_parameters():
-        if private and weight._version != versions[name]:
+        if private and _mark(weight) != marks[name]:
             yield f"forward changes the weight {name!r}, as max_norm does. No noise covers that: remove it."
     for name, buffer in model.named_buffers():
         if name in before and not torch.equal(buffer.nan_to_num(), before[name].nan_to_num()):
@@ -138,6 +138,11 @@ def _changes(network: Network, objective: Objective, given: list[Tensor], y: Ten
                 "No noise covers that: keep it fixed" if private else "Start its name with running_ to have it averaged"
             )
             yield f"Training changes the buffer {name!r}. {fix}."
+
+
+def _mark(weight: Tensor) -> tuple[int, float]:
+    """A write through `.data` leaves the version as it is."""
+    return weight._version, float(weight.detach().nansum())
 
 
 def _try_optimiser(network: Network, recipe: Recipe) -> None:

@@ -16,6 +16,7 @@ from .documents import Verdict
 from .federation import Federation
 
 MAX_CHANGE = 1e3  # Far above any training. Under `mean`, much more would drown others' updates in rounding errors.
+MAX_STATISTIC = 1e15  # Running statistics are in the data's own units, and a variance in their square.
 
 
 class UpdateHeader(Document):
@@ -67,7 +68,7 @@ def examine(federation: Federation, current: Round, peer: str, reader_key: str, 
         change = federation.network.decode(tensors)
     except Unreadable as error:
         return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", cid, len(sealed))
-    if not change.abs().max() <= MAX_CHANGE:
+    if not (change[: federation.network.trained].abs().max() <= MAX_CHANGE and change.abs().max() <= MAX_STATISTIC):
         return Finding("non-finite", cid, len(sealed))
     records = min(header.records, federation.history.members[peer].records)
     return Finding("usable", cid, len(sealed), Update(peer, records, change, header.bid))

@@ -1,5 +1,7 @@
 """The gradients of DP-SGD (Abadi et al., 2016), for each record or for each person (McMahan et al., 2018)."""
 
+# pyright: reportPrivateImportUsage=false
+
 from collections.abc import Iterator
 
 import torch
@@ -12,6 +14,8 @@ from ..learning.records import Records, size_of
 from .accountant import Mechanism
 from .clipping import Clipper
 from .randomness import Randomness
+
+_DRAW = {"cpu": 2**13, "cuda": 2**24}  # A smaller draw takes as long, so a small model draws for several steps at once.
 
 
 def private_gradients(
@@ -29,7 +33,7 @@ def private_gradients(
     clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
     sizes, device = [weight.numel() for weight in weights], weights[0].device
     generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    ahead = max(1, min(32, 2**24 // sum(sizes))) if device.type == "cuda" else 1  # A GPU is slow to start a small draw.
+    ahead = max(1, min(32, _DRAW[device.type] // sum(sizes)))
     while True:
         for noise in randomness.normal(ahead * sum(sizes), device).view(ahead, -1):
             generator.manual_seed(randomness.seed())  # Known dropout would tie a record to its place in the batch.

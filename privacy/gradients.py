@@ -4,6 +4,8 @@
 that `vmap` cannot run, such as those that branch on a record's values.
 """
 
+# pyright: reportPrivateImportUsage=false
+
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -51,7 +53,7 @@ def at_once(model: nn.Module, objective: Objective, batch: Batch) -> Gradients:
             outputs = objective.outputs(model, given)
             return outputs if objective.loss is None else objective.mean(outputs, y)
 
-    with torch.enable_grad(), isolated(model, in_place=False), sdpa_kernel(SDPBackend.MATH):
+    with torch.enable_grad(), isolated(_with_loss(model, objective), in_place=False), sdpa_kernel(SDPBackend.MATH):
         for part in model.modules():
             if isinstance(part, nn.RNNBase):
                 vars(part)["flatten_parameters"] = lambda: None
@@ -62,13 +64,13 @@ def at_once(model: nn.Module, objective: Objective, batch: Batch) -> Gradients:
 
 def in_turn(model: nn.Module, objective: Objective, batch: Batch) -> Gradients:
     """A record on which the model fails counts as zero. An error would show that it was sampled."""
-    weights = trainable(model)
+    weights, whole = trainable(model), _with_loss(model, objective)
     values = [weight.detach() for weight in weights]
     before, found = [value.clone() for value in values], [v.new_zeros(len(batch.y), *v.shape) for v in values]
     for row, (y, share, *given) in enumerate(zip(batch.y[:, None], batch.shares, *batch.given, strict=True)):
         try:
             if share:
-                with torch.enable_grad(), isolated(model):
+                with torch.enable_grad(), isolated(whole):
                     loss = share * objective.mean(objective.outputs(model, [part[None] for part in given]), y)
                     gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
                 torch._foreach_copy_([each[row] for each in found], gradients)
@@ -76,6 +78,11 @@ def in_turn(model: nn.Module, objective: Objective, batch: Batch) -> Gradients:
             log.warning("a record counts as zero, since the model fails on it: %s", error)
         torch._foreach_copy_(values, before)
     return Gradients({w: [Dense(each.view(len(each), -1))] for w, each in zip(weights, found, strict=True)}, 0)
+
+
+def _with_loss(model: nn.Module, objective: Objective) -> nn.Module:
+    """All that could remember a record."""
+    return nn.ModuleList([model, objective.loss]) if isinstance(objective.loss, nn.Module) else model
 
 
 class _Tape(TorchFunctionMode):

@@ -113,6 +113,10 @@ MODELS = {
     "cnn": (cnn, IMAGE),
     "channels-last": (lambda: cnn().to(memory_format=torch.channels_last), IMAGE),
     "conv3d, channels-last": (lambda: flat(nn.Conv3d(2, 3, 2)).to(memory_format=torch.channels_last_3d), (2, 3, 4, 3)),
+    "pooled, channels-last": (
+        lambda: flat(nn.Conv2d(2, 3, 2), nn.AdaptiveAvgPool2d(1)).to(memory_format=torch.channels_last),
+        (2, 5, 4),
+    ),
     "frames in the batch": (
         lambda: Custom(lambda m, x: m.a(x.reshape(-1, 2, 4)).reshape(len(x), -1), a=nn.Conv1d(2, 2, 3)),
         STEPS,
@@ -347,6 +351,17 @@ def test_a_record_that_is_not_finite_counts_as_zero(name, bad):
     some.x[0] = bad
     assert_same(clipped_sum(model, some, 1), clipped_sum(model, some.take(torch.arange(1, 4)), 1))
     assert not any(part.any() for part in clipped_sum(model, some.take(torch.arange(1)), 1))
+
+
+def test_a_loss_cannot_remember_a_record():
+    def run(m, outputs, y):
+        m.seen = m.seen + outputs.detach().abs().sum()
+        return m.seen * functional.cross_entropy(outputs, y)
+
+    (model, some), loss = case("linear", 4), Custom(run, seen=torch.zeros(()))
+    expected = by_loop(model, some, 1e4, lambda o, y: o.detach().abs().sum() * functional.cross_entropy(o, y))
+    assert_same(clipped_sum(model, some, 1e4, loss), expected)
+    assert loss.seen == 0
 
 
 def test_a_record_on_which_the_model_fails_counts_as_zero(caplog):

@@ -6,11 +6,11 @@ import torch
 
 from fedledger import FedledgerError
 from fedledger.learning.tasks import load_task
-from fedledger.learning.weights import parse
+from fedledger.learning.weights import Network, parse
 from fedledger.node.federation import terms_of
 from fedledger.node.peer import Peer, local_peers
 from fedledger.node.trainer import cost_of
-from fedledger.node.updates import UpdateHeader
+from fedledger.node.updates import UpdateHeader, examine
 from fedledger.privacy.budget import Budget, BudgetSpent
 from fedledger.storage.sealing import unseal
 
@@ -152,3 +152,13 @@ def test_a_restart_keeps_a_behaviours_memory_and_its_past(world, tmp_path):
     peer = hosted(w)[0]
     earned = w.history.members[peer.address].earned_wei / 1e18
     assert earned > 0 and sum(past.profit for past in peer.past()) == pytest.approx(earned - 2 * 0.50004)
+
+
+def test_running_statistics_may_change_far_more_than_weights(world):
+    w = world()
+    w.federation.network = Network(torch.nn.BatchNorm1d(1))
+    changes = [[0.1, 0.1, 5e4, 1e9], [5e4, 0.1, 0, 0], [0.1, 0.1, 0, math.nan]]
+    for index, change in enumerate(changes):
+        w.submit(index, w.update(index, torch.tensor(change)))
+    verdicts = [examine(w.federation, w.current, peer.address, w.keys.reader, 10).verdict for peer in w.peers[:3]]
+    assert verdicts == ["usable", "non-finite", "non-finite"]
