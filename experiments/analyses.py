@@ -27,9 +27,9 @@ class Tables:
     entries: Any
 
     def values(self, series: Any) -> Any:
-        """For a series by cell, seed and perhaps a group. What is undefined, as a ratio to no pay is, drops out."""
+        """For a series by cell, seed and perhaps a group. What is undefined, as 0 over 0 is, drops out."""
         found = series.astype(float).rename_axis([*RUN, "group"][: series.index.nlevels]).reset_index(name="value")
-        found = found[np.isfinite(found["value"])].merge(self.runs[[*RUN, *self.sweep.keys]], on=RUN)
+        found = found.dropna(subset="value").merge(self.runs[[*RUN, *self.sweep.keys]], on=RUN)
         return found.assign(group=found.get("group", ""))[[*self.sweep.keys, "group", "seed", "value"]]
 
     def of_runs(self, column: str) -> Any:
@@ -217,11 +217,10 @@ def _switches(tables: Tables) -> Iterator[Measure]:
             start, seed = run.plan.local.peers, run.plan.local.seed
             ours, theirs = peers[run.cell, seed][start : start + count], peers[baseline.cell, seed][start : start + 1]
             profit, usual = ((p["profit"] - tables.sweep.settings.interest * p["stake"]).sum() for p in (ours, theirs))
-            shared = {key: value if baseline.labels[key] == value else "" for key, value in run.labels.items()}
             settings = run.plan.local.behaviours[name]
             details = label(settings.model_dump(exclude_defaults=True))
             rows.append(
-                shared
+                run.labels
                 | {"group": f"{name} {details}".removesuffix(" none"), "seed": seed, "alone": count == 1}
                 | {
                     "shares": name in ("copy", "split"),
@@ -231,8 +230,8 @@ def _switches(tables: Tables) -> Iterator[Measure]:
             )
     if not rows:
         return
-    pairs = pd.DataFrame(rows)
-    columns = [*(key for key in tables.sweep.keys if (pairs[key] != "").any()), "group", "seed", "value"]
+    pairs: Any = pd.DataFrame(rows)
+    columns = [*tables.sweep.keys, "group", "seed", "value"]
     against = "against the same peer, records and noise in a run where it is honest."
     yield Measure(
         "deviation_gain",

@@ -50,6 +50,11 @@ class Measure:
             return others
         return keys or [key for key in self.keys if key == "case"]
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether it reads the same in every run."""
+        return self.number(self.values["value"].min()) == self.number(self.values["value"].max())
+
     def rows(self) -> list[dict[str, Any]]:
         return [row | {"setting": setting(row, self.varied)} for row in self.figures.to_dict("records")]
 
@@ -59,11 +64,15 @@ class Measure:
 
     def interval(self, row: Mapping[str, Any]) -> str:
         low, high = self.number(row["low"]), self.number(row["high"])
-        return "one seed" if row["seeds"] == 1 else "in every seed" if low == high else f"{low} to {high}"
+        if not low:
+            return "one seed" if row["seeds"] == 1 else "no interval"
+        return "in every seed" if low == high else f"{low} to {high}"
 
     def answer(self) -> list[str]:
         """A line for each setting, with its worst group. Among many, one for each method, with its worst setting."""
         rows, keys = self.rows(), self.varied
+        if len(rows) > 1 and self.is_flat:
+            return [f"{self.number(rows[0]['mean'])} throughout"]
         if len({row["setting"] for row in rows}) > LISTED:
             keys = ([key for key in keys if key.startswith(("aggregation.", "pay.payout"))] or keys)[:1]
         if len(lines := grouped(rows, lambda row: setting(row, keys))) > 2 * LISTED:

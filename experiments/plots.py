@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ..common.text import printable
 from .measure import Measure, grouped, joined, setting, short
@@ -43,9 +43,9 @@ Rows = Sequence[dict[str, Any]]
 
 
 def plot(measure: Measure) -> bytes | None:
-    """Curves if a number is swept, and otherwise dots. None if there is too much to read, or only one figure."""
+    """Curves if a number is swept, and otherwise dots. None if there is too much to read, or nothing to compare."""
     rows = measure.rows()
-    if not 1 < len(rows) <= MAX_POINTS:
+    if measure.is_flat or not 1 < len(rows) <= MAX_POINTS:
         return None
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
@@ -120,6 +120,7 @@ def _dots(figure: Figure, axes: Axes, measure: Measure, rows: Rows) -> dict[str,
 
 def _scale(axis: Any, rule: Any, measure: Measure) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: measure.number(value)))
+    axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     axis.grid(True)
     if measure.bounds == (0, math.inf):
         rule(0, color="#777777", linewidth=0.8)  # Or the last digits of equal amounts would fill the plot.

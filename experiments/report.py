@@ -17,7 +17,7 @@ MAX_ROWS = 300
 
 
 def render(results: "Results") -> str:
-    template = (files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
+    template = (files("fedledger.experiments") / "report.html.jinja").read_text(encoding="utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     leading = {measure.name for measure in results.leading}
     return environment.from_string(template).render(

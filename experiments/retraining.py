@@ -1,7 +1,8 @@
 """What a coalition of the honest peers reaches by itself. No rule, scorer or chain has a part in it.
 
-Each round's updates are cut to their median norm and averaged by records. A peer draws the noise that it draws in the
-federation, so that two coalitions differ by their members and hardly by luck.
+Each round's updates are cut to their median norm and averaged by records, and go through the aggregators' optimiser if
+the plan has one. A peer draws the noise that it draws in the federation, so that two coalitions differ by their
+members and hardly by luck.
 """
 
 import json
@@ -13,8 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..learning.momentum import adam
 from ..learning.policies import Decision
+from ..learning.state import Model
 from ..learning.tasks.seeding import seeded
+from ..learning.validation import Validation
 from ..node.trainer import Trainer
 from ..plan import LocalPlan
 from ..privacy.randomness import Randomness
@@ -28,12 +32,13 @@ class Retraining:
         recipe = material.task.recipe()
         self._trainers = [Trainer(plan, material.network, recipe, player.records) for player in self._players]
         self._opening = cache(lambda place: self._update(place, 1, material.first))  # The same in every coalition.
+        self._validation = Validation(material.network, material.test)  # Only to carry the network.
         self.data = material.digest(self._players)
 
     def names(self) -> dict[str, str]:
         """The cache's key. Training code counts by what it computes, so an edit that changes nothing costs nothing."""
         material, plan = self._material, self._material.plan
-        moved = material.first + self._opening(0)
+        moved = self._stepped(Model(material.first, self._validation), self._opening(0), ())[0].weights
         trials = [moved, self._update(0, plan.training.rounds, moved), json.dumps(material.measure(moved))]
         settings = plan.model_dump_json(include={"training", "privacy"})
         own = plan.code.get(plan.task.name.rpartition(":")[0], "")
@@ -45,16 +50,19 @@ class Retraining:
 
     def worth(self, members: Sequence[int]) -> dict[str, float]:
         """The final model's figures on the test set."""
-        weights, sizes = self._material.first, torch.tensor([float(len(self._players[m].records)) for m in members])
-        for number in range(1, self._material.plan.training.rounds + 1) if members else ():
-            updates = torch.stack(
-                [self._update(m, number, weights) if number > 1 else self._opening(m) for m in members]
-            )
-            norms = updates.norm(dim=1)
-            weights = (
-                weights + (sizes / sizes.sum() * (norms.quantile(0.5) / norms).nan_to_num().clamp(max=1)) @ updates
-            )
-        return self._material.measure(weights)
+        material, moments = self._material, ()
+        model = Model(material.first, self._validation)
+        sizes = torch.tensor([float(len(self._players[place].records)) for place in members])
+        for number in range(1, material.plan.training.rounds + 1) if members else ():
+            changes = (self._update(m, number, model.weights) if number > 1 else self._opening(m) for m in members)
+            norms = (updates := torch.stack(list(changes))).norm(dim=1)
+            cuts = (norms.quantile(0.5) / norms).nan_to_num().clamp(max=1)
+            model, moments = self._stepped(model, (cuts * sizes / sizes.sum()) @ updates, moments)
+        return material.measure(model.weights)
+
+    def _stepped(self, model: Model, change: Tensor, moments: tuple[Tensor, ...]) -> tuple[Model, tuple[Tensor, ...]]:
+        settings, plain = self._material.plan.aggregation, model.moved(change)
+        return adam(model, plain, moments, settings.lr) if settings.optimiser == "adam" else (plain, ())
 
     def _update(self, place: int, number: int, base: Tensor) -> Tensor:
         player, trainer = self._players[place], self._trainers[place]

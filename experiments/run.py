@@ -91,7 +91,8 @@ def _identify(sweep: Sweep, perform: Any) -> list[Any]:
 
 def _inputs_name(plan: LocalPlan) -> str:
     parts = filter(code.is_reference, (plan.aggregation.rule, plan.aggregation.scorer, plan.pay.payout))
-    return plan.model_dump_json(exclude={"aggregation", "pay", "round"}) + " ".join(parts)
+    step = f"{plan.aggregation.optimiser} {plan.aggregation.lr}"
+    return " ".join([plan.model_dump_json(exclude={"aggregation", "pay", "round"}), step, *parts])
 
 
 def _name(run: Run, inputs: Any) -> str:

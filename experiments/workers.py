@@ -1,5 +1,6 @@
 """Runs jobs in processes of their own, on this machine or on a Ray cluster. A job that crashes takes no other along."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -110,6 +111,7 @@ def serve(descriptor: int) -> None:
 def ray_workers(address: str) -> Iterator[Workers]:
     try:
         import ray
+        from ray.exceptions import RayError
     except ImportError:
         raise BadInput("--ray needs Ray. Install it with: pip install 'fedledger[ray]'") from None
     remote: Any = ray.remote(num_cpus=1, max_retries=1)(perform)  # Once more, as its node may have gone.
@@ -120,12 +122,12 @@ def ray_workers(address: str) -> Iterator[Workers]:
             ready = ray.wait(list(busy))[0][0]
             try:
                 result = ray.get(ready)
-            except ray.exceptions.RayError as error:
+            except RayError as error:
                 result = Failure(f"its process died on Ray ({type(error).__name__})", str(error))
             yield busy.pop(ready), result
 
     try:
-        ray.init(address, log_to_driver=False, logging_level="error", runtime_env={"env_vars": ENVIRONMENT})
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"env_vars": ENVIRONMENT})
     except (ConnectionError, ValueError) as error:
         raise BadInput(f"there is no Ray cluster at {address}: {error}") from None
     try:

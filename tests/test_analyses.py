@@ -1,10 +1,13 @@
 """Each analysis, on small tables whose answers can be worked out on paper."""
 
+import math
+
 import pandas as pd
 import pytest
 
 from fedledger.experiments.results import gather
 from fedledger.experiments.sweep import load_sweep
+from fedledger.experiments.workers import Failure
 
 PEER = {"behaviour": "honest", "kind": "honest", "policy": "always", "status": "active", "records": 100}
 MONEY = {"earned": 1.0, "slashed": 0.0, "profit": 1.0, "stake": 1.0, "updates": 1}
@@ -19,16 +22,18 @@ def played(*peers, **run):
         for row in rows
         for number, entry in enumerate(row.pop("rounds", [{}]), 1)
     ]
-    totals = {"paid": sum(row["earned"] for row in rows), "test_accuracy": 0.5}
+    totals = {"paid": sum(row["earned"] for row in rows), "test_accuracy": 0.5, "stopped": ""}
     return {"runs": [totals | run], "rounds": [], "peers": rows, "peer_rounds": entries}
 
 
 @pytest.fixture
 def summary(tmp_path):
-    def summary(text, play, retrained=None):
+    def summary(text, play, retrained=None, save=False):
         (tmp_path / "sweep.toml").write_text(f"[sweep]\n{text}")
         runs = (sweep := load_sweep(tmp_path / "sweep.toml")).runs
         results = gather(sweep, tmp_path, [{}] * len(runs), list(map(play, runs)), [retrained or {}] * len(runs))
+        if save:
+            results.save()
         return results.summary.set_index("measure")
 
     return summary
@@ -52,9 +57,24 @@ def test_pay_is_over_the_honest_mean_with_students_interval(summary):
     assert (found.loc["least_pay", "mean"], found.loc["penalised", "mean"]) == (0.5, 1)
 
 
-def test_no_pay_gives_no_ratio_and_one_seed_no_interval(summary):
-    found = summary("", lambda run: played({"earned": 0}, {"behaviour": "noise", "kind": "dataless"}))
-    assert "cheats_pay" not in found.index and pd.isna(found.loc["honest_pay", "low"])
+def test_a_cheat_that_takes_all_the_pay_is_not_hidden(summary):
+    riders = [{"behaviour": name, "kind": "dataless", "earned": pay} for name, pay in (("noise", 1), ("pair", 0))]
+    found = summary("seeds = [0, 1]", lambda run: played({"earned": 0}, *riders), save=True)
+    assert means(found, "cheats_pay") == {"noise": math.inf}
+
+
+def test_a_sweep_in_which_every_run_failed_still_has_its_report(summary, tmp_path):
+    assert summary("seeds = [0, 1]", lambda run: Failure("<broken>"), save=True).empty
+    assert "seed = 1: &lt;broken&gt;" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_without_honest_peers_has_no_figures_about_them(summary):
+    found = summary("", lambda run: played({"behaviour": "noise", "kind": "dataless"}), save=True)
+    assert list(found.index) == ["accuracy"]
+
+
+def test_one_seed_gives_no_interval(summary):
+    assert pd.isna(summary("", lambda run: played({})).loc["honest_pay", "low"])
 
 
 def test_a_turncoats_updates_count_once_it_has_turned(summary):

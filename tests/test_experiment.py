@@ -143,7 +143,7 @@ def test_changed_settings_code_or_data_are_run_anew(experiment):
     Path("own.py").write_text(OWN + "\n")
     assert runs() == (1, 0)
     table("b.csv")
-    assert runs() == (1, 1)
+    assert runs() == runs("aggregation.optimiser=adam") == (1, 1)
 
 
 def test_retrainings_are_done_ahead_and_shared_by_rules_and_scorers(experiment):
@@ -193,7 +193,9 @@ def test_a_folder_with_other_files_is_left_alone(experiment):
 
 def test_users_text_stays_text(experiment):
     bad = "=1+<script>alert($x^$)</script>"
-    experiment(f'[sweep]\ntitle = "{bad}"\nquestion = "{bad}"\ncases."{bad}" = {{}}\ncases.other = {{}}\n{SMALL}')
+    experiment(
+        f'[sweep]\ntitle = "{bad}"\nquestion = "{bad}"\ncases."{bad}" = {{}}\ncases.other.training.lr = 0.01\n{SMALL}'
+    )
     for name in "runs", "rounds", "peers", "peer_rounds", "summary":
         assert pd.read_csv(f"out/{name}.csv")["case"][0] == f"'{bad}"
     page = Path("out/report.html").read_text()
