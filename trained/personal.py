@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..common.errors import BadInput
 from ..common.files import write
+from ..hosts.sources import is_member
 from ..learning.objective import Objective
 from ..learning.records import Records, size_of
 from ..learning.tasks import Task, load_task
@@ -129,7 +130,6 @@ def _measure(model: Model, records: Records) -> dict[str, float | None]:
 
 def _peer(folder: Path, wanted: str | None) -> tuple[str, Path, Callable[[Task], Records]]:
     """A peer's name, the place of its personal model, and the way to its records."""
-    from ..hosts.sources import is_member
     from ..learning.population import seats
     from ..network.home import Home
 

@@ -12,6 +12,7 @@ from ..common import code as own_code
 from ..common.cid import cid_of
 from ..common.errors import BadInput, FedledgerError
 from ..common.files import Unreadable
+from ..hosts.sources import is_member, opened
 from ..learning.weights import parse
 from ..node.card import FROZEN, LATEST, Card, Contributor, card_of
 from .model import Model, build, read_model
@@ -45,7 +46,6 @@ def load_model(
 
 def newest_model(home: Where | None, round: int | None) -> Model:
     """As `load_model`, but a member asks the ledger first, since its node may have missed rounds."""
-    from ..hosts.sources import is_member
     from ..ledger.rpc import ChainDown
     from ..storage.blobs import StorageDown
 
@@ -74,7 +74,6 @@ def from_ledger(contract: "Contract", blobs: "Blobs", round: int | None, files: 
 
 def folder_of(home: Where | None) -> Path:
     """A member's folder or a run's, whose copy of the plan's code may then run."""
-    from ..hosts.sources import is_member
     from ..network.home import Home
 
     if home is None or not is_member(Path(home)):
@@ -84,8 +83,6 @@ def folder_of(home: Where | None) -> Path:
 
 
 def _fetched(folder: Path, round: int | None) -> Model:
-    from ..hosts.sources import opened
-
     with opened(folder) as (contract, blobs, _):
         assert blobs is not None
         return from_ledger(contract, blobs, round)
