@@ -69,5 +69,5 @@ def cell(column: str, value: Any) -> str:
 def print_fields(record: Any, names: Sequence[str]) -> None:
     for name in names:
         if (value := getattr(record, name)) is not None:
-            print(f"{name + ':':<14}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
+            print(f"{name + ':':<16}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
     print()

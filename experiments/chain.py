@@ -59,8 +59,9 @@ def anvil_version() -> str:
 @cache
 def _anvil() -> tuple[str, ExitStack]:
     atexit.register((stack := ExitStack()).close)
-    log = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedledger-"))) / "anvil.log"
-    anvil = stack.enter_context(tethered("Anvil", [programs.anvil(), *_OPTIONS], log))
-    port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
+    with tempfile.TemporaryDirectory() as folder:  # Gone at once, since a worker may end by being killed.
+        log = Path(folder, "anvil.log")
+        anvil = stack.enter_context(tethered("Anvil", [programs.anvil(), *_OPTIONS], log))
+        port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
     Rpc(url := f"http://127.0.0.1:{int(port)}").call("anvil_setLoggingEnabled", False)
     return url, stack

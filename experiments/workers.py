@@ -4,7 +4,6 @@ import logging
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 from collections import deque
@@ -64,7 +63,7 @@ def local_workers(count: int) -> Iterator[Workers]:
                 [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
                 stdin=subprocess.PIPE,
                 stdout=2,  # What a user's code prints is no result.
-                env=os.environ | ENVIRONMENT | {"TMPDIR": scratch, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -90,12 +89,11 @@ def local_workers(count: int) -> Iterator[Workers]:
                 result = Failure(f"its process died with code {stop(ready)}")
             yield busy.pop(ready), result
 
-    with tempfile.TemporaryDirectory(prefix="fedledger-", ignore_cleanup_errors=True) as scratch:
-        try:
-            yield run
-        finally:
-            for connection in list(processes):
-                stop(connection)
+    try:
+        yield run
+    finally:
+        for connection in list(processes):
+            stop(connection)
 
 
 def serve(descriptor: int) -> None:
