@@ -99,6 +99,10 @@ def test_a_peer_predicts_while_the_owner_is_away_and_everyone_comes_back(d):
     np.savez(d.folder / "new.npz", x=load_digits().data[-200:])
     predicted = [row["prediction"] for row in d("peer-1", "predict", d.folder / "new.npz")]
     assert np.mean(predicted == load_digits().target[-200:]) > 0.3
+    card = d("peer-1", "export", d.folder / "kept.safetensors")
+    assert [peer["name"] for peer in card["contributors"] if peer["epsilon_total"]] == ["peer-1"]
+    assert d("peer-1", "personalise")["round"] == card["round"]
+    assert len(d("peer-1", "predict", d.folder / "new.npz", "--personal")) == 200
     d.run("owner")
     more_rounds(d)
 

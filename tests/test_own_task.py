@@ -1,5 +1,6 @@
 """A user's own task, without a network."""
 
+import base64
 import os
 from dataclasses import replace
 
@@ -175,6 +176,14 @@ def test_a_start_is_the_first_model_if_it_fits(plan_of, tmp_path):
     safetensors.torch.save_file(nn.Linear(4, 2).state_dict(), tmp_path / "old.safetensors")
     with pytest.raises(BadInput, match=r"does not fit.*size mismatch for weight"):
         first_network(plan, load_task(plan))
+
+
+def test_a_start_brings_the_buffers_that_its_export_drew(plan_of, tmp_path):
+    source = "def net():\n    (m := nn.Linear(3, 2)).register_buffer('b', torch.randn(3), False)\n    return m\n"
+    plan = resolve(plan_of(source + "parts['model'] = net", "task.start=old.safetensors"))
+    about = {"buffers": base64.b64encode(safetensors.torch.save({"b": torch.ones(3)})).decode()}
+    safetensors.torch.save_file(nn.Linear(3, 2).state_dict(), tmp_path / "old.safetensors", about)
+    assert first_network(plan, load_task(plan)).module.b.tolist() == [1, 1, 1]
 
 
 def test_each_flower_client_trains_its_own_peers_update(plan_of):

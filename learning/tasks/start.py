@@ -1,10 +1,13 @@
 """`[task] start`: an exported model as a new federation's first."""
 
+import base64
+import binascii
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import nn
@@ -37,9 +40,14 @@ def with_its_schema(plan: LocalPlan, path: Path) -> LocalPlan:
 def load_start(module: nn.Module, path: Path) -> None:
     with _opened(path) as file:
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is no dict.
+        # An export carries the buffers that a state_dict omits, since they may have been drawn at random.
+        others = (file.metadata() or {}).get("buffers")
+        buffers = safetensors.torch.load(base64.b64decode(others)) if others else {}
     try:
         module.load_state_dict(state)
-    except RuntimeError as error:
+        for name, buffer in buffers.items():
+            module.get_buffer(name).copy_(buffer)
+    except (RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:600]
         raise BadInput(f"[task] start: {path} does not fit the task's model. {cause}") from None
     if not all(weight.isfinite().all() for weight in module.parameters()):
@@ -56,5 +64,5 @@ def _opened(path: Path) -> Iterator[Any]:
                     "published. Give a file that `fedledger export` wrote."
                 )
             yield file
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, binascii.Error) as error:
         raise BadInput(f"[task] start: {path} cannot be read as safetensors: {error}.") from None
