@@ -23,10 +23,10 @@ _ELEMENTWISE = {
 class Objective:
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     mixed: bool = False
-    """Whether a GPU runs the model in bfloat16 where that is safe. The loss is in float32 all the same."""
+    """Whether the model runs in bfloat16 where that is safe. The loss is in float32 all the same."""
 
     def outputs(self, model: nn.Module, given: Sequence[Tensor]) -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16) if self.mixed and given[0].is_cuda else nullcontext():
+        with torch.autocast(given[0].device.type, torch.bfloat16) if self.mixed else nullcontext():
             return call(model, given)
 
     def mean(self, outputs: Tensor, y: Tensor) -> Tensor:

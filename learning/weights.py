@@ -98,6 +98,8 @@ class Network:
         if not self._placed:
             for part in self.module.to(device).modules():
                 vars(part).update({name: t.to(device) for name, t in vars(part).items() if isinstance(t, Tensor)})
+            for part in self._dropouts if device.type == "cuda" else ():
+                vars(part)["flatten_parameters"] = _stay_flat
             self._placed = True
         return device
 
@@ -159,6 +161,10 @@ class Network:
         if found != {name: ("F32", shape) for name, shape in self._shapes.items()}:
             raise WrongTensors("the file's tensors are not the model's")
         return torch.cat([torch.frombuffer(tensors[name]["data"], dtype=torch.float32) for name in self._shapes])
+
+
+def _stay_flat() -> None:
+    """Flattening a recurrent layer again would move its weights to new memory in the middle of a round."""
 
 
 def _refuse_unusable(module: nn.Module) -> None:

@@ -61,7 +61,7 @@ class Trainer:
         if sum(part.nbytes for part in arguments(x)) <= NEAR_BYTES:
             x = each(x, lambda part: part.to(network.place()))
         records, descent = replace(records, x=x), descent_for(training, self._recipe, number)
-        objective = Objective(self._recipe.loss, training.precision == "mixed")
+        objective = Objective(self._recipe.loss, training.precision == "mixed" and network.place().type == "cuda")
         if mechanism is None:
             gradients = plain_gradients(model, records, training.batch, training.clip, objective)
             return descend(network, base, gradients, self.each.steps, training.lr, descent)

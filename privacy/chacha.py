@@ -4,7 +4,11 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from torch import Tensor
+from torch.cuda.jiterator import _create_multi_output_jit_fn
+
+from ..common.errors import FedledgerError
 
 _KERNEL = """template <typename T> void chacha(
     T block, T k0, T k1, T k2, T k3, T& o0, T& o1, T& o2, T& o3, T& o4, T& o5, T& o6, T& o7) {
@@ -34,13 +38,20 @@ _KERNEL = """template <typename T> void chacha(
 
 
 @cache
-def _kernel() -> Callable:
-    from torch.cuda.jiterator import _create_multi_output_jit_fn
+def _kernel(device: torch.device) -> Callable:
+    """It is compiled on the spot, and a wrong stream would weaken the noise unseen. So it is tested first."""
+    kernel, key, n = _create_multi_output_jit_fn(_KERNEL, num_outputs=8), bytes(range(224, 256)), 2**16
+    expected = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor().update(bytes(4 * n))
+    if _run(kernel, device, key, n).cpu().numpy().tobytes() != expected:
+        raise FedledgerError("This GPU makes wrong random numbers. Set CUDA_VISIBLE_DEVICES= to train on the CPU.")
+    return kernel
 
-    return _create_multi_output_jit_fn(_KERNEL, num_outputs=8)
+
+def _run(kernel: Callable, device: torch.device, key: bytes, n: int) -> Tensor:
+    parts = torch.frombuffer(bytearray(key), dtype=torch.int64).to(device).split(1)
+    return torch.stack(kernel(torch.arange(n // 16 + 2, device=device), *parts), 1).view(torch.int32).flatten()[:n]
 
 
 def keystream_on(device: torch.device, key: bytes, n: int) -> Tensor:
     """The first `n` words of the stream for a 32-byte key and a nonce of zero, as int32."""
-    parts = torch.frombuffer(bytearray(key), dtype=torch.int64).to(device).split(1)
-    return torch.stack(_kernel()(torch.arange(n // 16 + 2, device=device), *parts), 1).view(torch.int32).flatten()[:n]
+    return _run(_kernel(device), device, key, n)

@@ -32,11 +32,12 @@ def private_gradients(
     expected = mechanism.rate * units  # Dividing by the batch's real size would reveal it.
     clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
     sizes, device = [weight.numel() for weight in weights], weights[0].device
-    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    generators = [torch.default_generator, *torch.cuda.default_generators]
     ahead = max(1, min(32, _DRAW[device.type] // sum(sizes)))
     while True:
         for noise in randomness.normal(ahead * sum(sizes), device).view(ahead, -1):
-            generator.manual_seed(randomness.seed())  # Known dropout would tie a record to its place in the batch.
+            for generator in generators:  # Known dropout would tie a record to its place in the batch.
+                generator.manual_seed(randomness.seed())
             sums = clipper.total(randomness.sample(units, mechanism.rate))
             noises = [part.view(total.shape) for part, total in zip(noise.split(sizes), sums, strict=True)]
             torch._foreach_add_(sums, noises, alpha=mechanism.noise * clip)

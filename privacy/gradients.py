@@ -20,7 +20,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from ..learning.modules import isolated, trainable
+from ..learning.modules import isolated, trainable, wide
 from ..learning.objective import Objective, default_losses
 from . import convolution
 from .parts import Dense, Outer, Part, Rows
@@ -54,9 +54,6 @@ def at_once(model: nn.Module, objective: Objective, batch: Batch) -> Gradients:
             return outputs if objective.loss is None else objective.mean(outputs, y)
 
     with torch.enable_grad(), isolated(_with_loss(model, objective), in_place=False), sdpa_kernel(SDPBackend.MATH):
-        for part in model.modules():
-            if isinstance(part, nn.RNNBase):
-                vars(part)["flatten_parameters"] = lambda: None
         found = torch.func.vmap(alone, randomness="different")(*(part[:, None] for part in (batch.y, *batch.given)))
         total = (default_losses(found, batch.y) if objective.loss is None else found) @ batch.shares.to(found.dtype)
     return Gradients(tape.parts(total), 2 * tape.floats)
@@ -111,6 +108,8 @@ class _Tape(TorchFunctionMode):
             return self._embed(*args, **kwargs)
         if func in UNROLLED:
             return UNROLLED[func](self._linear, *args, **kwargs)
+        if func is functional.batch_norm:  # Under `vmap` it cannot take bfloat16 beside float32 statistics.
+            args = (wide(args[0]), *args[1:])
         return self._any(func, *args, **kwargs)
 
     def parts(self, loss: Tensor) -> dict[Tensor, list[Part]]:

@@ -387,7 +387,6 @@ def test_terms_that_cancel_cannot_hide_a_norm():
         assert norm(clipped_sum(model, Records(x, torch.tensor([0])), 0.5)) <= 0.5
 
 
-@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
 @pytest.mark.parametrize("name", MODELS)
 def test_mixed_precision_gives_nearly_the_same_sum(name, monkeypatch):
     monkeypatch.setattr(clipping, "in_turn", None)
