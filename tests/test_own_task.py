@@ -128,6 +128,13 @@ def test_the_model_needs_no_data(plan_of):
     assert Network(task.model()).size == 8 and task.recipe().loss is None
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_shared_model_is_copied_whatever_it_has_computed(plan_of):
+    task = load_task(plan_of("net = nn.utils.weight_norm(nn.Linear(3, 2))\nparts['model'] = lambda: net"))
+    task.model().bias.data.fill_(7)
+    assert task.model()(torch.zeros(1, 3)).max() < 1
+
+
 def test_a_random_split_is_the_same_in_every_call(plan_of):
     split = "split = lambda: torch.utils.data.random_split(torch.utils.data.TensorDataset(*made()), [100, 100])\n"
     task = load_task(plan_of(split + "parts |= dict(data=lambda site: split()[0], validation=lambda: split()[1])"))

@@ -51,10 +51,12 @@ class Own(Task):
     def model(self) -> nn.Module:
         given = self._parts.model
         with code.blamed(f"the model of {self._name}"):
-            module = deepcopy(given if isinstance(given, nn.Module) else given())  # It may be one that is shared.
-        if not isinstance(module, nn.Module):
-            raise BadInput(f"the model of {self._name} should be a torch.nn.Module, and is {type(module).__name__}.")
-        return module.cpu()
+            module = given if isinstance(given, nn.Module) else given()
+            if not isinstance(module, nn.Module):
+                raise BadInput(f"the model of {self._name} should be a torch.nn.Module, not {type(module).__name__}.")
+            # It may be shared. A tensor that was computed from its weights, as by weight_norm, refuses to be copied.
+            computed = (t for part in module.modules() for t in vars(part).values() if isinstance(t, Tensor))
+            return deepcopy(module, {id(t): t.detach().clone() for t in computed if not t.is_leaf}).cpu()
 
     def recipe(self) -> Recipe:
         loss = self._parts.loss
