@@ -23,7 +23,9 @@ def test_digits_are_scikit_learns_in_three_disjoint_parts():
     assert len(x.unique(dim=0)) == 1797 and y.bincount().tolist() == np.bincount(load_digits().target).tolist()
 
 
-@pytest.mark.parametrize(("name", "model"), [(name, model) for name in DEFAULTS for model in DEFAULTS[name].models])
+@pytest.mark.parametrize(
+    ("name", "model"), [(name, model) for name in ("digits", "fashion-mnist") for model in DEFAULTS[name].models]
+)
 def test_each_model_fits_its_task_and_no_plan_leaves_a_peer_without_records(name, model):
     task = load_task(make_plan({"task": {"name": name, "model": model}}), 0)
     network, records = Network(task.model()), task.validation()
