@@ -25,7 +25,7 @@ def d(tmp_path_factory):
     digits = load_digits()
     np.savez(folder / "own.npz", x=digits.images[:300], y=digits.target[:300])
     with pytest.MonkeyPatch.context() as patch, Deployment(folder, *PLAN) as deployment:
-        patch.setattr("fedledger.hosts.creating.user_data_path", lambda _: folder / "data")
+        patch.setattr("fedledger.privacy.budget.user_data_path", lambda _: folder / "data")
         deployment.populate(2)
         yield deployment
 
