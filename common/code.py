@@ -144,7 +144,7 @@ def blamed(what: str | None = None) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         places = [
-            f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
+            f"{_file_name(frame.f_code.co_filename)}, line {line}, in {frame.f_code.co_name}"
             for frame, line in traceback.walk_tb(error.__traceback__)
             if str(frame.f_globals.get("__name__")).startswith((_PREFIX, "__main__"))
         ]
@@ -154,6 +154,10 @@ def blamed(what: str | None = None) -> Iterator[None]:
         if isinstance(error, ImportError):
             hint = ". A .py file beside it is found by `import name`, and anything else must be installed."
         raise BadInput(f"{places[-1] if places else what}: {type(error).__name__}: {error}{hint}") from error
+
+
+def _file_name(name: str) -> str:
+    return "your script or cell" if name == "<dynamic-code>" else name  # What cloudpickle makes of it.
 
 
 def _digest(file: str, hashes: Mapping[str, str]) -> str:
