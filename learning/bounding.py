@@ -5,13 +5,22 @@ from dataclasses import replace
 from statistics import median
 
 import torch
+from torch import Tensor
 
 from .agreement import Agreement
 from .state import Update
 
 
-def clip(updates: Sequence[Update], agree: Agreement) -> list[Update]:
-    norms = agree("an update's norm", (float(torch.linalg.vector_norm(u.change, dtype=torch.float64)) for u in updates))
+def clip(updates: Sequence[Update], trained: int, agree: Agreement) -> list[Update]:
+    """Running statistics follow the first `trained` values. They have a scale of their own, and so a bound too."""
+    parts = [_cut([update.change[:trained] for update in updates], agree)]
+    if trained == len(updates[0].change):
+        return [replace(update, change=change) for update, change in zip(updates, parts[0], strict=True)]
+    parts.append(_cut([update.change[trained:] for update in updates], agree))
+    return [replace(update, change=torch.cat(both)) for update, *both in zip(updates, *parts, strict=True)]
+
+
+def _cut(changes: Sequence[Tensor], agree: Agreement) -> list[Tensor]:
+    norms = agree("an update's norm", (float(torch.linalg.vector_norm(c, dtype=torch.float64)) for c in changes))
     bound = median(norms)
-    pairs = zip(updates, norms, strict=True)
-    return [replace(u, change=u.change * (bound / norm)) if norm > bound else u for u, norm in pairs]
+    return [change * (bound / norm) if norm > bound else change for change, norm in zip(changes, norms, strict=True)]

@@ -1,7 +1,8 @@
-"""The scorer `evidence`: how surely the new part of an update predicts the validation labels."""
+"""The test of each update against the validation labels."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
@@ -12,32 +13,92 @@ from .agreement import Agreement
 from .likelihood import Fit
 from .state import RECENT, State, Update
 
-CHANCE = 2.0  # What an update made without data reaches by luck.
-LUCK = 0.25  # While much is left to learn, luck reaches further: this share of the median update's statistic.
-STEP = 0.5  # Evidence is public, and any finer would let a peer probe the validation set.
+CHANCE, LUCK = 0.5, 0.25  # Off each statistic comes the larger of a constant and this share of the median update's.
+AIMED = 3.0  # Evidence counts in full once the aim is this many standard deviations above a random direction's.
+AGAINST = 2.0  # Evidence against an update counts only beyond this many, of both kinds.
 
 
-def weigh(state: State, updates: Sequence[Update], agree: Agreement) -> list[float]:
-    """Each update's evidence beyond chance, negative if it points away from the labels."""
+@dataclass(frozen=True)
+class Reading:
+    """What the validation set says of one update."""
+
+    evidence: float
+    """How surely its new part predicts the labels, beyond chance. It is negative if it points away from them."""
+    contrary: float
+    """By how many standard deviations it works against the labels and against what the model has learnt."""
+    damage: float
+    """By how much it would raise the loss on its own, as a share of the loss, to second order."""
+
+
+def read(state: State, updates: Sequence[Update], agree: Agreement) -> list[Reading]:
+    return list(map(Reading, _evidence(state, updates, agree), *_conduct(state, updates, agree)))
+
+
+def _evidence(state: State, updates: Sequence[Update], agree: Agreement) -> list[float]:
     base, validation = state.base, state.base.validation
     earlier = [model.logits - base.logits for model in state.history[-RECENT:-1]]
     known = Fit(torch.stack([base.logits, *earlier]), validation.y)
-    novel = _without_span([model.weights for model in state.history])
-    raw = (known.test(validation.logits(base.weights + novel(u.change)) - base.logits).statistic for u in updates)
-    values = agree("an update's evidence", raw, slack=0.02)
-    chance = max(CHANCE, LUCK * median(values))
-    return [_shrink(value, chance) for value in values]
+    trained = validation.network.trained  # Running statistics, which follow, are taken as they come.
+    novel = _without_span(
+        [model.weights[:trained] for model in state.history], [m[:trained] for m in state.moments[:1]]
+    )
+    best = novel(validation.pull_back(base.weights, known.residual)[:trained]).double()
+    best *= len(best) ** 0.5 / (best.norm() + 1e-30)
+    statistics, aims = [], []
+    for update in updates:
+        new = novel(whole := update.change[:trained])
+        statistics.append(
+            known.test(base.moved(torch.cat([new, update.change[trained:]])).logits - base.logits).statistic
+        )
+        # The floor keeps what rounding leaves of a replayed step from having a direction.
+        aims.append(float(best @ new.double() / (new.norm() + 0.01 * whole.norm() + 1e-30)))
+    statistics = agree("an update's evidence", statistics, slack=0.02)
+    aims = agree("an update's aim", aims, slack=0.02 + 1e-3 * len(best) ** 0.5)
+    luck = LUCK * median(statistics)
+    return [_coarse(_beyond_luck(statistic, aim, luck)) for statistic, aim in zip(statistics, aims, strict=True)]
 
 
-def _without_span(models: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
-    """A function that takes from an update what the first model and the global steps explain."""
-    basis = torch.stack([models[0], *(after - before for before, after in pairwise(models))])
+def _beyond_luck(statistic: float, aim: float, luck: float) -> float:
+    if statistic < 0:
+        return min(0.0, statistic + max(AGAINST, luck)) if aim < -AGAINST else 0.0
+    sure = min(1.0, max(0.0, aim / AIMED))
+    return max(0.0, statistic - max(CHANCE, luck)) * sure * math.sqrt(sure)
+
+
+def _coarse(value: float) -> float:
+    """Evidence is public, and any finer would let a peer probe the validation set."""
+    step = 0.5 if abs(value) >= 1 else 0.1
+    return round(step * round(value / step), 1) + 0.0
+
+
+def _conduct(state: State, updates: Sequence[Update], agree: Agreement) -> tuple[list[float], list[float]]:
+    base, fit = state.base, state.base.fit
+    learnt = fit.plain(base.logits).flatten()
+    size = learnt @ learnt + 1e-8 * base.logits.square().sum() + 1e-6 * len(learnt)
+    rows = []
+    for update in updates:
+        change = base.moved(update.change).logits - base.logits
+        test = fit.test(change)
+        rows.append((test.statistic, float(learnt @ fit.plain(change).flatten() / size), test.damage))
+    statistics, growths, damages = zip(*rows, strict=True)
+    statistics = agree("an update's statistic", statistics, slack=0.02)
+    growths = agree("an update's effect on the outputs", growths, slack=1e-3)
+    damages = agree("an update's damage", damages, slack=1e-3)
+    contrary = zip(_below(statistics, 1.0), _below(growths, 0.025), strict=True)
+    return [one + other for one, other in contrary], damages
+
+
+def _below(values: Sequence[float], least: float) -> list[float]:
+    """How far each value is below both 0 and the median, in their spread or in `least`."""
+    middle = median(values)
+    spread = max(least, 1.5 * median(abs(value - middle) for value in values))
+    return [(min(0.0, middle) - value) / spread for value in values]
+
+
+def _without_span(models: Sequence[Tensor], others: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
+    """A function that takes from an update what the first model, the global steps and `others` explain."""
+    basis = torch.stack([models[0], *(after - before for before, after in pairwise(models)), *others])
     basis = torch.nn.functional.normalize(basis, out=basis)
     gram = (basis @ basis.T).double()
     inverse = torch.linalg.inv(gram + 1e-4 * torch.eye(len(gram)))
     return lambda change: change - (inverse @ (basis @ change).double()).float() @ basis
-
-
-def _shrink(value: float, chance: float) -> float:
-    beyond = STEP * round(max(0.0, abs(value) - chance) / STEP)
-    return math.copysign(beyond, value) if beyond else 0.0

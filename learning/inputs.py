@@ -8,6 +8,7 @@ import torch
 
 from ..plan import Plan
 from .agreement import Agreement
+from .evidence import Reading
 from .state import Model, Standing, State, Update
 
 
@@ -31,7 +32,7 @@ class RoundInputs:
     """The updates, cut to the median norm."""
     sizes: Sequence[float]
     """What a rule that goes by data size weighs with: the records, times the payout's favour."""
-    tested: Sequence[float]
+    readings: Sequence[Reading]
     """What the test against the validation labels found, whichever scorer the plan names."""
     standings: Sequence[Standing]
     """The same over all rounds so far, this one included."""

@@ -14,8 +14,8 @@ RIDGE = 1e-3  # Gives the fit one finite optimum, even when a class is absent or
 class Test(NamedTuple):
     statistic: float
     """Rao's score statistic: how surely a change of outputs predicts the labels beyond what a fit does."""
-    rest: Tensor
-    """What the fit does not explain of the change, scaled so that it has unit cost in the likelihood."""
+    damage: float
+    """What the unexplained part of the change adds to the loss at the first feature's slope, as a share of it."""
 
 
 class Fit:
@@ -27,8 +27,7 @@ class Fit:
     def __init__(self, features: Tensor, y: Tensor) -> None:
         count, rows, _ = features.shape
         self._family = _Numbers(y) if y.is_floating_point() else _Classes(y, rows)
-        centred = features - features.mean(2, keepdim=True)
-        centred = centred if y.is_floating_point() else centred - centred.mean(1, keepdim=True)
+        centred = self.plain(features)
         sizes = centred.square().mean((1, 2)).sqrt()
         # The floor keeps rounding errors from becoming a feature.
         self._scales = sizes + 1e-3 * sizes[:1] + 1e-4 * features.abs().mean() + 1e-12
@@ -49,22 +48,20 @@ class Fit:
         """What each feature is multiplied by."""
         return self._mix[: len(self._scales)] / self._scales
 
-    @property
-    def gradient(self) -> Tensor:
-        """Of the mean loss, in the first feature."""
-        return -self.slopes[0] * self.residual / len(self.losses) / self._family.LOG_LOSS
+    def plain(self, outputs: Tensor) -> Tensor:
+        """Outputs without what tells no two records apart."""
+        return self._family.plain(outputs - outputs.mean(-1, keepdim=True))
 
     def test(self, change: Tensor) -> Test:
         centred = self._family.centre(change, self._p)
         weighted = centred * self._p
         shared = torch.cat([self._centred.flatten(1) @ weighted.flatten(), weighted.sum(1)])
-        rest = (
-            centred - self._family.centre(self._outputs(torch.linalg.solve(self._curve, shared)), self._p)
-        ).flatten()
-        rest *= self._p.sqrt().flatten()
+        whole, gain = weighted.flatten() @ centred.flatten(), change.flatten() @ self.residual.flatten()
+        rest = whole - shared @ torch.linalg.solve(self._curve, shared)
         # The floors keep a change that the fit explains, or no change at all, from dividing by almost nothing.
-        spread = (rest @ rest + 0.02 * weighted.flatten() @ centred.flatten()) * self._family.noise(self.loss)
-        return Test(float(change.flatten() @ self.residual.flatten() / (spread + 1e-3).sqrt()), rest)
+        spread = (rest + 0.02 * whole) * self._family.noise(self.loss) + 1e-3
+        slope, total = self.slopes[0], self._family.LOG_LOSS * self.loss * len(self.losses)
+        return Test(float(gain / spread.sqrt()), float((slope * slope * rest / 2 - slope * gain) / (total + 1)))
 
     def _outputs(self, mix: Tensor) -> Tensor:
         return torch.tensordot(mix[: len(self._scales)], self._features, 1) + mix[len(self._scales) :, None]
@@ -108,6 +105,9 @@ class _Classes:
     def centre(self, change: Tensor, p: Tensor) -> Tensor:
         return change - (change * p).sum(-2, keepdim=True)
 
+    def plain(self, outputs: Tensor) -> Tensor:
+        return outputs - outputs.mean(-2, keepdim=True)
+
     def noise(self, loss: float) -> float:
         return 1.0
 
@@ -129,6 +129,9 @@ class _Numbers:
 
     def centre(self, change: Tensor, p: Tensor) -> Tensor:
         return change
+
+    def plain(self, outputs: Tensor) -> Tensor:
+        return outputs
 
     def noise(self, loss: float) -> float:
         return loss / len(self._y)

@@ -49,10 +49,10 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
 
     updates = sorted(updates, key=lambda update: update.peer.lower())
     peers, sizes = [update.peer for update in updates], [float(update.records) for update in updates]
-    clipped = clip(updates, agree)
-    tested = evidence.weigh(state, clipped, agree)
-    standings = standings_after(memory, dict(zip(peers, tested, strict=True)))
-    inputs = RoundInputs(plan, number, state, agree, updates, clipped, sizes, tested, [standings[p] for p in peers])
+    clipped = clip(updates, base.validation.network.trained, agree)
+    readings = evidence.read(state, clipped, agree)
+    standings = standings_after(memory, dict(zip(peers, readings, strict=True)))
+    inputs = RoundInputs(plan, number, state, agree, updates, clipped, sizes, readings, [standings[p] for p in peers])
 
     shown = vetting.evidence(inputs, scorer.weigh(inputs))
     favours = vetting.favour(inputs, payout.favour(inputs, shown))

@@ -20,6 +20,8 @@ class Standing(Data):
 
     shown: float = 0.0
     usual: float = 0.0
+    suspicion: float = 0.0
+    """How much its latest updates worked against the model. It fades with each."""
 
 
 class Memory(Data):
@@ -50,10 +52,6 @@ class Model:
 
     def moved(self, change: Tensor) -> "Model":
         return Model(self.weights + change, self.validation)
-
-    def gradient(self) -> Tensor:
-        """Of the calibrated validation loss, in the weights."""
-        return self.validation.network.pull_back(self.weights, self.validation.x, self.fit.gradient.T.float())
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ UNKNOWN_SCORER = "The scorer found for the update", "The scorer gave it no evide
 
 # For each rule: what a weight of 0 means. A report rounds the weights.
 WEIGHTLESS = {
-    "trust": "It was left out of the model.",
+    "trust": "It was left out of the model, since it or the last few worked against the model.",
     "median": "Next to none of its values was a median, so it had no part in the model.",
     "trimmed-mean": "Next to all of its values were trimmed, so it had no part in the model.",
     "krum": "It was left out of the model, since Krum takes only the most central update.",

@@ -116,7 +116,7 @@ def test_extreme_updates_from_everyone_give_finite_numbers(rule, value):
 
 
 def test_one_lucky_update_does_not_take_a_quiet_round_whole():
-    assert shares_of([0.5, 0.0, -1.0], Evidence.convincing) == [0.05, 0.0, -0.1]
+    assert shares_of([0.5, 0.0, -1.0], Evidence.convincing) == [0.1, 0.0, -0.2]
     assert shares_of([30.0, 10.0], Evidence.convincing) == [0.75, 0.25]
 
 
@@ -138,11 +138,11 @@ def test_a_follower_with_other_last_bits_gets_the_same_bits(model, rule):
 
 
 def test_replicas_on_either_side_of_a_threshold_still_agree(monkeypatch):
-    bench, score = Bench(), Fit.score
-    updates, threshold = bench.updates(), evidence.CHANCE + evidence.STEP / 2
+    bench, test = Bench(), Fit.test
+    updates, threshold = bench.updates(), evidence.CHANCE + 0.05
 
     def settle_at(error, agree):
-        monkeypatch.setattr(Fit, "score", lambda fit, change: 0 * score(fit, change) + threshold + error)
+        monkeypatch.setattr(Fit, "test", lambda fit, change: test(fit, change)._replace(statistic=threshold + error))
         return bench.settle(updates, agree)
 
     leader = Agreement(1e-3)
@@ -170,7 +170,7 @@ def test_the_score_statistic_is_standard_normal_for_changes_that_know_nothing():
     torch.manual_seed(0)
     logits = torch.randn(5, 1000).double()
     fit = Fit(logits[None], torch.multinomial(logits.T.softmax(1), 1)[:, 0])
-    scores = torch.tensor([fit.score(torch.randn_like(logits) + logits) for _ in range(500)])
+    scores = torch.tensor([fit.test(torch.randn_like(logits) + logits).statistic for _ in range(500)])
     assert abs(scores.mean()) < 0.2 and 0.85 < scores.std() < 1.15
 
 
