@@ -26,8 +26,9 @@ def _after(old: Standing, reading: Reading, usual: float) -> Standing:
 
 def trust(standing: Standing) -> float:
     """From next to 0 for a peer that has shown nothing, to 1 for one that has shown about half of what others have."""
-    part = min(TRUSTED, max(DOUBTED, (CREDIT + standing.shown) / (CREDIT + standing.usual))) / TRUSTED
-    return part * part
+    share = (CREDIT + standing.shown) / (CREDIT + standing.usual)
+    part = min(TRUSTED, max(DOUBTED, share)) / TRUSTED
+    return part * part if share > 0 else 0.0
 
 
 def is_suspect(standing: Standing) -> bool:

@@ -65,3 +65,7 @@ def bend_number(settler, current):
 
 def poison_memory(settler, current):
     return _with_workings(settler, current, lambda w: {"memory": w.memory.model_copy(update={"best_loss": 99.0})})
+
+
+def swap_moments(settler, current):
+    return _with_workings(settler, current, lambda w: {"moments": w.moments[::-1]})
