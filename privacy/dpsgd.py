@@ -15,7 +15,7 @@ from .accountant import Mechanism
 from .clipping import Clipper
 from .randomness import Randomness
 
-_DRAW = {"cpu": 2**13, "cuda": 2**24}  # A smaller draw takes as long, so a small model draws for several steps at once.
+_DRAW = 2**13  # A smaller draw takes as long, so a small model draws for several steps at once.
 
 
 def private_gradients(
@@ -33,9 +33,9 @@ def private_gradients(
     clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
     sizes, device = [weight.numel() for weight in weights], weights[0].device
     generators = [torch.default_generator, *torch.cuda.default_generators]
-    ahead = max(1, min(32, _DRAW[device.type] // sum(sizes)))
+    ahead = max(1, min(32, _DRAW // sum(sizes)))
     while True:
-        for noise in randomness.normal(ahead * sum(sizes), device).view(ahead, -1):
+        for noise in randomness.normal(ahead * sum(sizes)).to(device).view(ahead, -1):
             for generator in generators:  # Known dropout would tie a record to its place in the batch.
                 generator.manual_seed(randomness.seed())
             sums = clipper.total(randomness.sample(units, mechanism.rate))

@@ -10,7 +10,6 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from torch import Tensor
 
 from ..common.errors import FedledgerError
-from .chacha import keystream_on
 
 _GRID = 2**24  # The most evenly spaced values that float32 holds in [0, 1).
 _TAILS = 2**-10  # The share of normal values that is drawn again, finely.
@@ -43,17 +42,12 @@ class Randomness:
     def seed(self) -> int:
         return int(self._words(2).view("<u8")[0])
 
-    def normal(self, n: int, device: torch.device | None = None) -> Tensor:
+    def normal(self, n: int) -> Tensor:
         """Standard normal values. 24 bits would end at 5.4 sigma, so those beyond 3.3 get 512 bits and reach 26."""
-        if device is None or device.type == "cpu":
-            centred = self.uniform(n).sub_(0.5).mul_(2).add_(1 / _GRID)  # Exact, and symmetric in (-1, 1).
-            far = torch.from_numpy(np.flatnonzero(np.abs(centred.numpy()) > 1 - _TAILS))
-            words = torch.from_numpy(self._words(len(far) * len(_PLACES)).astype(np.float64))
-        else:
-            centred = (keystream_on(device, self._words(8).tobytes(), n) >> 7).bitwise_or_(1) * (1 / _GRID)
-            far = (centred.abs() > 1 - _TAILS).nonzero().flatten()
-            words = keystream_on(device, self._words(8).tobytes(), len(far) * len(_PLACES)).double() + 2**31
-        fractions = words.view(-1, len(_PLACES)) @ torch.from_numpy(_PLACES).to(device) + _PLACES[-1] / 2
+        centred = self.uniform(n).sub_(0.5).mul_(2).add_(1 / _GRID)  # Exact, and symmetric in (-1, 1).
+        far = torch.from_numpy(np.flatnonzero(np.abs(centred.numpy()) > 1 - _TAILS))
+        words = torch.from_numpy(self._words(len(far) * len(_PLACES)).astype(np.float64))
+        fractions = words.view(-1, len(_PLACES)) @ torch.from_numpy(_PLACES) + _PLACES[-1] / 2
         tails = torch.special.ndtri(fractions * (_TAILS / 2)).float().copysign_(centred[far])
         return centred.erfinv_().mul_(math.sqrt(2)).index_copy_(0, far, tails)
 

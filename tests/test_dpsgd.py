@@ -18,7 +18,7 @@ KEY = b"test"
 
 
 class Noiseless(Randomness):
-    def normal(self, n, device):
+    def normal(self, n):
         return torch.zeros(n)
 
 

@@ -2,13 +2,10 @@
 
 import copy
 import multiprocessing
-import os
 
 import numpy as np
 import pytest
 import torch
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
-from scipy import stats
 from torch import nn
 
 from fedledger.learning.agreement import Agreement
@@ -22,7 +19,6 @@ from fedledger.learning.weights import Network
 from fedledger.node.preflight import check_model
 from fedledger.node.trainer import Trainer
 from fedledger.planfile import load_plan
-from fedledger.privacy.chacha import keystream_on
 from fedledger.privacy.randomness import Randomness
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -84,22 +80,13 @@ def test_cpu_and_gpu_replicas_reach_the_same_bits(name, setting, devices):
     assert led.loss < led.memory.first_loss
 
 
-@pytest.mark.parametrize("n", [0, 1, 16, 100_001])
-def test_the_keystream_is_chacha20(n):
-    key = os.urandom(32)
-    expected = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor().update(bytes(4 * n))
-    assert keystream_on(GPU, key, n).cpu().numpy().tobytes() == expected
-
-
-def test_the_noise_is_normal_into_its_tails():
-    randomness = Randomness(b"test")
-    values = randomness.normal(4_000_000, GPU).cpu().numpy()
-    assert values.dtype == np.float32 and stats.kstest(values, "norm").pvalue > 1e-4
-    for side in (values, -values):
-        far = side[side > 3]
-        assert stats.binomtest(len(far), len(values), stats.norm.sf(3)).pvalue > 1e-4
-        assert stats.kstest(far, stats.truncnorm(3, np.inf).cdf).pvalue > 1e-4
-    assert not torch.equal(randomness.normal(3, GPU), randomness.normal(3, GPU))
+@pytest.mark.parametrize("name", ["mlp", "cnn", "frozen cnn"])
+def test_a_private_round_is_the_same_on_either_device(name):
+    plan, module = load_plan(None, ["training.lr=0.5"]), MODELS[name]()
+    records, base = load_task(plan, 0).train(np.arange(300)), Network(module).weights()
+    trainers = [Trainer(plan, Network(copy.deepcopy(module), device), Recipe(), records) for device in (CPU, GPU)]
+    on_cpu, on_gpu = (trainer.train(1, base, records, Randomness(1)) for trainer in trainers)
+    assert (on_gpu - on_cpu).norm() < 1e-3 * on_cpu.norm()
 
 
 CHILD = """
