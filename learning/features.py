@@ -78,8 +78,8 @@ class Features:
         if key not in self._kept:
             try:
                 features = self._compute(shortcut, given, apart)
-            except KeyError:  # The model skips a part for some records.
-                features = None
+            except Exception:  # It skips a part for some record, or fails on one, which no error may show.
+                features = self._shortcuts[kind] = None
             if features is None:
                 return self._model, x
             self._kept[key] = [ref(part) for part in given], features

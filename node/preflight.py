@@ -25,7 +25,7 @@ def check_model(plan: Plan, network: Network, recipe: Recipe, records: Records) 
     network.place()
     if private:
         problems += [OWN_LOOP] if recipe.fit else _unfit_layers(network, plan.training.batch_norm == "frozen")
-    rows = torch.linspace(0, len(records) - 1, min(SAMPLE, len(records))).long()
+    rows = torch.linspace(0, len(records) - 1, min(SAMPLE, len(records)), dtype=torch.float64).long()
     sample, objective = records.take(rows), Objective(recipe.loss)
     given, y = feed(network.module, sample.x), sample.y.to(network.place())
     hint = f"It was called with {', '.join(f'{part.dtype} {list(part.shape)}' for part in given)}."

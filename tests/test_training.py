@@ -277,6 +277,16 @@ def test_one_record_cannot_change_the_cached_features_of_another():
     assert torch.equal(beside[:-1], usual) and usual.shape == (12, 6)
 
 
+def test_a_record_that_a_frozen_part_fails_on_counts_as_zero():
+    model = nn.Sequential(nn.Embedding(5, 4).requires_grad_(False), nn.Linear(4, 3))
+    x, y = torch.arange(12) % 6, torch.arange(12) % 3
+    found, muted = (
+        update(Network(copy.deepcopy(model), torch.device("cpu")), records, "record")
+        for records in (Records(x, y), Records(x % 5, y, muted=x == 5))
+    )
+    torch.testing.assert_close(found, muted)
+
+
 def centred(m, x):
     if m.training:
         m.centre.lerp_(x.mean(0), 0.1)
