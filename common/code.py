@@ -6,6 +6,7 @@ Code never travels. A plan gives the file's hash, and a process runs only a copy
 import ast
 import builtins
 import hashlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
+
+from platformdirs import user_state_path
 
 from .errors import BadInput, FedledgerError
 from .files import Document, write
@@ -34,11 +37,13 @@ class Copy(Document):
     def digest(self) -> str:
         """The file's SHA-256. With others, that of all their hashes and the others' names."""
         hashes = {name: hashlib.sha256(text.encode("latin-1")).hexdigest() for name, text in self.sources.items()}
-        own = hashes.pop(self.path.stem)
+        own = hashes.pop(self.path.stem, "")
         return hashlib.sha256(f"{own} {sorted(hashes.items())}".encode()).hexdigest() if hashes else own
 
 
 _allowed: dict[str, Copy] = {}
+_foreign: dict[str, Path] = {}
+"""The folders with code that this user never allowed."""
 
 
 def is_reference(name: str) -> bool:
@@ -99,12 +104,23 @@ def keep(folder: Path, hashes: Mapping[str, str]) -> None:
     """Store a plan's code in a home, so that later edits change neither a resumed run nor an audit."""
     for file in hashes:
         copy = _allowed[_digest(file, hashes)]
-        (folder / "code").mkdir(exist_ok=True)
-        write(folder / "code" / f"{hashes[file]}.json", copy.encode())
+        for path, data in (_receipt(copy), b""), (folder / "code" / f"{copy.digest}.json", copy.encode()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path, data)
 
 
 def recall(folder: Path) -> None:
-    adopt(Copy.decode(path.read_bytes()) for path in folder.glob("code/[!.]*.json"))
+    """Allow the code in a home again, if it was this user who kept it, or who vouches for the folder."""
+    trusted = os.environ.get("FEDLEDGER_TRUST")
+    for copy in (Copy.decode(path.read_bytes()) for path in folder.glob("code/[!.]*.json")):
+        if _receipt(copy).exists() or (trusted and Path(trusted).expanduser().resolve() == folder.resolve()):
+            adopt([copy])
+        else:
+            _foreign[copy.digest] = folder
+
+
+def _receipt(copy: Copy) -> Path:
+    return user_state_path("fedledger") / "allowed" / hashlib.sha256(copy.encode()).hexdigest()
 
 
 def path_of(reference: str, hashes: Mapping[str, str]) -> Path:
@@ -161,9 +177,14 @@ def _file_name(name: str) -> str:
 
 
 def _digest(file: str, hashes: Mapping[str, str]) -> str:
-    if hashes.get(file) not in _allowed:
-        raise BadInput(f"the plan needs {file}, with the hash {hashes.get(file)}. Name your copy with --code.")
-    return hashes[file]
+    if (digest := hashes.get(file, "unknown")) in _allowed:
+        return digest
+    if folder := _foreign.get(digest):
+        raise BadInput(
+            f"the plan needs {file}, and the copy in {folder} was kept by another user or on another machine. "
+            "It would run with your rights. If you trust that folder, set FEDLEDGER_TRUST to its path."
+        )
+    raise BadInput(f"the plan needs {file}, with the hash {digest}. Name your copy with --code.")
 
 
 def _run(digest: str, name: str) -> ModuleType:

@@ -12,6 +12,7 @@ from fedledger.planfile import make_plan
 @pytest.fixture(autouse=True)
 def nothing_allowed(monkeypatch):
     monkeypatch.setattr(code, "_allowed", {})
+    monkeypatch.setattr(code, "_foreign", {})
 
 
 def allow(folder, **sources):
@@ -39,6 +40,22 @@ def test_files_beside_it_are_part_of_the_hash_and_edits_do_not_reach_a_kept_copy
         code.load("task.py:a", old)
     code.recall(tmp_path)
     assert code.load("task.py:a", old)() == "1"
+
+
+def test_a_folder_from_someone_else_runs_no_code_unasked(tmp_path, monkeypatch):
+    hashes = allow(tmp_path, task="a = 'theirs'")
+    with monkeypatch.context() as theirs:
+        theirs.setattr(code, "user_state_path", lambda name: tmp_path / "their state")
+        code.keep(tmp_path, hashes)
+    code._allowed.clear()
+    for trusted in "", tmp_path / "another":
+        monkeypatch.setenv("FEDLEDGER_TRUST", str(trusted))
+        code.recall(tmp_path)
+        with pytest.raises(BadInput, match=r"another user.*FEDLEDGER_TRUST"):
+            code.load("task.py:a", hashes)
+    monkeypatch.setenv("FEDLEDGER_TRUST", str(tmp_path))
+    code.recall(tmp_path)
+    assert code.load("task.py:a", hashes) == "theirs"
 
 
 def test_a_copy_that_differs_is_refused_and_not_run(tmp_path):
