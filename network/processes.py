@@ -162,6 +162,9 @@ class Processes:
 
 def _live(work: Callable[[], None], copies: list[code.Copy], log: Path, outcome: Connection) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    # A user's code may start workers, as a DataLoader does, in the way that it would in its own script.
+    multiprocessing.current_process().daemon = False
+    multiprocessing.set_start_method(None, force=True)
     try:
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)

@@ -131,6 +131,13 @@ def test_a_job_that_keeps_dying_is_given_up(tmp_path):
     assert restarts == ["doomed"] * (MAX_DEATHS - 1)
 
 
+def test_a_job_may_start_workers_as_a_script_would(tmp_path):
+    preload("fedledger.network.jobs")
+    with closing(Processes()) as processes:
+        processes.start("loader", partial(faulty.load_with_a_worker, tmp_path / "done"), tmp_path / "log")
+        assert until(lambda: list(processes.check()) or (tmp_path / "done").exists()) is True
+
+
 def test_a_peer_killed_in_training_and_after_its_upload_releases_one_update_for_one_charge(world, tmp_path):
     w, diary, budget, deaths = world("privacy.mode=record"), tmp_path / "diary", tmp_path / "budget", []
     preload("fedledger.network.jobs")

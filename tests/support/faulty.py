@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+from torch.utils.data import DataLoader
+
 from fedledger.consensus import log
 from fedledger.learning.behaviours import Behaviour
 from fedledger.learning.tasks import load_task
@@ -25,6 +27,11 @@ def until(condition):
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def load_with_a_worker(done):
+    assert list(DataLoader([1, 2], num_workers=1, collate_fn=lambda batch: -batch[0])) == [-1, -2]
+    done.touch()
 
 
 class Leader(Aggregator):
