@@ -124,10 +124,9 @@ def adopt_code(path: Path, invite: Invite, files: Sequence[Path]) -> None:
     code.adopt_files(plan.code, files)
     if _code_for(invite):
         from ..learning import vetting  # They need torch.
-        from ..learning.tasks import load_task
-        from ..learning.weights import Network
+        from ..learning.tasks import load_task, network_of
 
-        Network(load_task(plan).model())
+        network_of(load_task(plan))
         if invite.role != "peer":
             vetting.parts(plan)
 

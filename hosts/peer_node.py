@@ -10,10 +10,9 @@ from ..common.errors import FedledgerError
 from ..learning.records import size_of
 from ..learning.screening import screen_by
 from ..learning.split import deal
-from ..learning.tasks import Records, Task, flower, load_task
+from ..learning.tasks import Records, Task, flower, load_task, network_of
 from ..learning.tasks.own import Own
 from ..learning.tasks.parts import Site
-from ..learning.weights import Network
 from ..ledger import abi
 from ..node.card import keep
 from ..node.federation import Federation
@@ -57,7 +56,7 @@ def quote(home: Path, plan: Plan, source: Source, contract: str | None) -> dict[
     """What a plan would cost a peer's data set. Raises `BudgetSpent` if that passes its ceiling."""
     task, budget = load_task(plan), _budget(home, source)
     records, findings = records_of(task, source)
-    network, recipe = Network(task.model()), task.recipe()
+    network, recipe = network_of(task), task.recipe()
     check_model(plan, network, recipe, records)
     if recipe.fit:
         flower.check(network.module, records)

@@ -29,8 +29,10 @@ def preflight(plan: LocalPlan, say: Callable[[str], None]) -> LocalPlan:
     network = first_network(plan, task)
     check(plan, task, network)
     found = fingerprints(plan, task, say)
+    if plan.privacy.mode != "off":
+        _refuse_copies(found)
     if plan.task.start:
-        found["the first model"] = _fingerprint(network.module.state_dict().values())
+        found["the first model"] = _digest(network.module.state_dict().values())
     for load in task.sites()[:1] if task.recipe().fit else ():
         flower.check(network.module, load())
     for seat in seats(plan.local, task):
@@ -62,13 +64,22 @@ def check_unchanged(plan: LocalPlan, task: Task) -> None:
             raise BadInput(f"{what} has changed since the run began. Restore it, and the same command resumes.")
 
 
-def _fingerprint(records: Records | Iterable[Tensor]) -> str:
+def _refuse_copies(found: dict[str, str]) -> None:
+    """A peer's epsilon would not hold for records that others read or train on too."""
+    seen: dict[str, str] = {}
+    for what, fingerprint in found.items():
+        other = seen.setdefault(fingerprint.partition(" ")[0], what)
+        if other != what and {other, what} != {"the validation data", "the test data"}:
+            raise BadInput(f"{what} is the same as {other}. Privacy needs each peer's records to be its own alone.")
+
+
+def _fingerprint(records: Records) -> str:
+    """Of the records, and after a space of which are muted."""
+    return f"{_digest([*arguments(records.x), records.y, records.people])} {_digest([records.muted])}"
+
+
+def _digest(parts: Iterable[Tensor | None]) -> str:
     digest = hashlib.sha256()
-    parts = (
-        (*arguments(records.x), records.y, records.people, getattr(records, "muted", None))
-        if isinstance(records, Records)
-        else records
-    )
     for part in parts:
         if part is not None:
             digest.update(f"{part.dtype}{part.shape}".encode())

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..common.cid import cid_of
 from ..common.errors import FedledgerError
 from ..common.files import Document, write
-from ..learning.tasks import load_task
+from ..learning.tasks import load_task, network_of
 from ..learning.weights import Network, WrongTensors, parse
 from ..ledger.contract import Contract
 from ..ledger.history import History, Round, Terms
@@ -53,7 +53,7 @@ class Federation:
         if self.history.terms != terms_of(self.plan):  # More rounds would spend more privacy than the plan says.
             raise FedledgerError("the contract's terms are not those of the published plan")
         self.task = load_task(self.plan)  # This member's own copy of the code.
-        self.network, self.recipe = Network(self.task.model()), self.task.recipe()
+        self.network, self.recipe = network_of(self.task), self.task.recipe()
         if (frozen := self.charter.frozen) or self.network.base():
             self.network.load_frozen(self._fetch_frozen(frozen))
         self.fetch_s = 5 + self.network.max_file_bytes / 1e6

@@ -9,8 +9,7 @@ import torch
 from ..learning import adequacy, vetting
 from ..learning.records import Records, arguments
 from ..learning.tables.schema import Schema
-from ..learning.tasks import Task, load_task
-from ..learning.tasks.seeding import seeded
+from ..learning.tasks import Task, load_task, network_of
 from ..learning.tasks.start import load_start, with_its_schema
 from ..learning.tasks.table import Table
 from ..learning.weights import Network
@@ -53,8 +52,7 @@ def revealed(plan: Plan) -> list[str]:
 
 
 def first_network(plan: LocalPlan, task: Task) -> Network:
-    with seeded(plan.local.seed):
-        network = Network(task.model())
+    network = network_of(task, plan.local.seed)
     if plan.task.start:
         load_start(network.module, plan.path(plan.task.start))
     return network

@@ -9,10 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
 
 from fedledger import BadInput
-from fedledger.learning.tasks import load_task
+from fedledger.learning.tasks import load_task, network_of
 from fedledger.learning.tasks.datasets import to_records
 from fedledger.learning.weights import Network
 from fedledger.network.home import Home
@@ -28,6 +28,9 @@ X, Y = torch.arange(900.0).reshape(300, 3), torch.arange(300) % 2
 HEAD = """\
 import numpy as np, torch, fedledger
 from torch import nn
+from torch.utils import data as utils
+def loader(*given, **named):
+    return utils.DataLoader(utils.TensorDataset(*made()), *given, **named)
 def made(n=200):
     x = torch.randn(n, 3)
     return x, (x[:, 0] > 0).long()
@@ -72,6 +75,11 @@ def checked(plan):
     return preflight(plan, lambda _: None)
 
 
+class Stream(IterableDataset):
+    def __iter__(self):
+        return zip(X, Y, strict=True)
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -81,10 +89,12 @@ def checked(plan):
         TensorDataset(X, Y),
         Subset(TensorDataset(X, Y), range(300)),
         DataLoader(TensorDataset(X, Y), 7),
+        DataLoader(TensorDataset(X, Y), None, sampler=[list(range(9)), list(range(9, 300))]),
+        DataLoader(Stream(), 7, num_workers=2),
         [(x.numpy(), int(y)) for x, y in zip(X, Y, strict=True)],
         [{"img": x, "label": y} for x, y in zip(X, Y, strict=True)],
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_every_form_of_data_gives_the_same_records(data):
     records = to_records(data)
@@ -109,18 +119,48 @@ def test_several_inputs_keep_their_order_and_a_loader_its_sampler():
         ("data=lambda site: (made()[0] / 0, made()[1])", "record 0 has a missing or infinite input"),
         ("data=lambda site: (made(2)[0], [0, 2])", "record 1 has the label 2.*classes 0 to 1"),
         ("data=lambda site: (torch.ones(2, 4), [0, 1])", r"model fails on records of torch.float32 \[4\]"),
-        ("data=lambda site: open('absent')", r"task\.py, line 9, in <lambda>: FileNotFoundError"),
+        ("data=lambda site: open('absent')", r"task\.py, line 12, in <lambda>: FileNotFoundError"),
+        ("data=lambda site: loader(7, drop_last=True)", "would lose records"),
+        ("data=lambda site: loader(7, sampler=utils.WeightedRandomSampler([1] * 200, 200))", "repeats records"),
+        ("data=lambda site: made(50)", "peer-2 is the same as the data of peer-1"),
+        ("data=lambda site: made(200 + site.index)", "peer-1 is the same as the validation data"),
+        ("test=lambda: made(51)", "the test data is the same as the data of peer-2"),
+        ("validation=lambda: (made()[0], torch.eye(2)[made()[1]])", "one-hot"),
         ("data=[made()]", "each of the 2 peers"),
         ("model=lambda: None", "should be a torch.nn.Module"),
         ("loss=nn.BCELoss()", "BCEWithLogitsLoss"),
         ("metrics={'m': lambda outputs, y: outputs}", "the metric m"),
-        ("validaton=1", r"line 8, in make_task: TypeError.*validaton"),
+        ("validaton=1", r"line 11, in make_task: TypeError.*validaton"),
         ("model=lambda: nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 2))", "GroupNorm"),
     ],
 )
 def test_a_bad_task_is_refused_before_the_start(plan_of, change, cause):
     with pytest.raises(BadInput, match=cause):
         checked(plan_of(f"parts |= dict({change})"))
+
+
+@pytest.mark.parametrize(("width", "index"), [(2, 9), (2, -1), (40, 9)])
+def test_an_index_out_of_range_is_found_in_any_of_a_peers_records(plan_of, width, index):
+    source = (
+        f"def tokens(last):\n    x = torch.randint(9, (200, {width}))\n    x[77, -1] = last\n    return x, made()[1]\n"
+        f"parts |= dict(model=nn.EmbeddingBag(9, 2), validation=tokens(0), data=[tokens(1), tokens({index})])"
+    )
+    with pytest.raises(BadInput, match=r"peer 2: the model fails on records"):
+        checked(plan_of(source))
+
+
+def test_members_agree_on_what_a_model_draws_beside_its_weights(plan_of):
+    source = """
+class Drawn(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 2)
+        self.mix, self.order = torch.randn(3, 3), np.random.permutation(3)
+    def forward(self, x):
+        return super().forward(x[:, self.order] @ self.mix)
+parts["model"] = Drawn
+"""
+    one, other = (network_of(load_task(plan_of(source).published)) for _ in range(2))
+    assert torch.equal(one.outputs(one.weights(), X), other.outputs(one.weights(), X))
 
 
 def test_the_model_needs_no_data(plan_of):

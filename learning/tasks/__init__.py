@@ -6,15 +6,17 @@ from typing import cast
 from ...common.errors import BadInput
 from ...plan import LocalPlan, Plan
 from ..tables.schema import Schema
+from ..weights import Network
 from .digits import Digits
 from .fashion_mnist import FashionMnist
 from .own import Own
 from .parts import Site
 from .screened import Screened
+from .seeding import seeded
 from .table import Table
 from .task import Records, Task
 
-__all__ = ["Records", "Task", "load_task"]
+__all__ = ["Records", "Task", "load_task", "network_of"]
 
 
 def load_task(plan: Plan, seed: int = 0) -> Task:
@@ -23,6 +25,12 @@ def load_task(plan: Plan, seed: int = 0) -> Task:
         return _task(plan, seed, [], 0)
     task = _task(plan, seed, [plan.path(name) for name in plan.local.data], plan.local.peers)
     return cast(Task, Screened(task, plan.local.screen, plan.folder)) if plan.local.screen else task
+
+
+def network_of(task: Task, seed: int = 0) -> Network:
+    """From a seed, so that members agree on what a model draws and keeps outside its weights and buffers."""
+    with seeded(seed):
+        return Network(task.model())
 
 
 def _task(plan: Plan, seed: int, files: list[Path], peers: int) -> Task:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ...common.errors import BadInput
 from ..arrays import MAX_BYTES
@@ -48,15 +48,26 @@ def tensors(columns: Any) -> list[Tensor]:
 
 def _batches(data: Any) -> Iterator[Any]:
     if isinstance(data, DataLoader):
-        if data.drop_last:
-            raise BadInput("a DataLoader with drop_last would lose records. Give its dataset.")
-        yield from data
+        yield from _once_each(data)
     elif isinstance(data, tuple | Mapping | Tensor | np.ndarray) or _is_columns(data):
         yield data
     elif hasattr(data, "__getitem__"):
         yield from DataLoader(data, 256, collate_fn=_collate)
     else:
         raise BadInput(f"it is {'None' if data is None else f'a {type(data).__name__}'}. {_FORMS}")
+
+
+def _once_each(loader: DataLoader) -> DataLoader:
+    """The same in this process, since each worker would repeat an iterable dataset. Privacy is for one copy."""
+    if getattr(loader.batch_sampler, "drop_last", False):
+        raise BadInput("a DataLoader with drop_last would lose records. Give its dataset.")
+    if isinstance(loader.dataset, IterableDataset):
+        return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
+    draws = list(loader.batch_sampler or loader.sampler)
+    if len(places := np.concatenate([np.ravel(draw) for draw in draws] or [[]])) > len(np.unique(places)):
+        raise BadInput("its DataLoader's sampler repeats records. Give its dataset, and weigh classes in the loss.")
+    how: dict[str, Any] = {"batch_sampler": draws} if loader.batch_sampler else {"batch_size": None, "sampler": draws}
+    return DataLoader(loader.dataset, collate_fn=loader.collate_fn, **how)
 
 
 def _is_columns(data: Any) -> bool:

@@ -26,6 +26,8 @@ from .parts import Site
 from .seeding import seeded
 from .task import Task
 
+MAX_COLUMNS = 32  # Integers in wider rows are taken for a sequence, with one vocabulary.
+
 
 def data_set_of(plan: Plan, index: int) -> str:
     """The name of a site's data set, when the task finds it without being given a file."""
@@ -129,7 +131,8 @@ class Own(Task):
             x = each(x, lambda part: part.float() if part.dtype == torch.float64 else part)
         for part in arguments(x):
             _check_finite(part, "input")
-        few = feed(self._probe, each(x, lambda part: part[:2]))
+        rows = torch.cat([_telling(part) for part in arguments(x)]).unique()
+        few = feed(self._probe, each(x, lambda part: part[rows]))
         shapes = ", ".join(f"{part.dtype} {list(part.shape[1:])}" for part in few)
         with torch.no_grad(), code.blamed(f"the model fails on records of {shapes}"):
             outputs = call(self._probe, few)
@@ -139,7 +142,7 @@ class Own(Task):
 
     def _labels(self, y: Tensor, width: int) -> Tensor:
         _check_finite(y, "label")
-        binary = y[0].numel() == 1 and bool(((y == 0) | (y == 1)).all())
+        binary = bool(((y == 0) | (y == 1)).all())
         if self._problem == "regression" or (self._problem == "auto" and y.is_floating_point() and not binary):
             if y[0].numel() != width:
                 raise BadInput(
@@ -148,7 +151,10 @@ class Own(Task):
                 )
             return y.float()
         if y[0].numel() != 1:
-            raise BadInput(f"its labels have the shape {list(y.shape)}, and a record's class is one integer.")
+            raise BadInput(
+                f"its labels have the shape {list(y.shape)}, and a record's class is one integer. Take the argmax of "
+                'one-hot labels. To predict several numbers, say problem = "regression" under [task].'
+            )
         y, classes = y.flatten().double(), max(2, width)
         if len(wrong := ((y != y.round()) | (y < 0) | (y >= classes)).nonzero()):
             raise BadInput(
@@ -156,6 +162,15 @@ class Own(Task):
                 f'{classes - 1}. To predict a number, say problem = "regression" under [task].'
             )
         return y.long()
+
+
+def _telling(part: Tensor) -> Tensor:
+    """The rows to try a model on: the first two, and those with the extremes of what may index an embedding."""
+    rows, flat = [torch.arange(min(2, len(part)))], part.reshape(len(part), -1)
+    if part.dtype in (torch.int32, torch.int64) and part.numel():
+        lows, highs = (flat, flat) if flat.shape[1] <= MAX_COLUMNS else flat.aminmax(dim=1, keepdim=True)
+        rows += [lows.argmin(0), highs.argmax(0)]
+    return torch.cat(rows)
 
 
 def _check_finite(values: Tensor, what: str) -> None:
