@@ -155,6 +155,9 @@ def test_any_bytes_are_read_or_refused(clean, data, start):
         ('a,b\n"($1,200.50)",1', -1200.5),
         ("a;b\n12,5-;1", -12.5),
         ("a;b\n12,5 %;1", 0.125),
+        ("a,b\n12%,1\n0.5,1", 0.12),
+        ("a;b\n< 0,01;1", 0.01),
+        ("a,b\n\u226590,1", 90),
     ],
 )
 def test_separators_are_read_as_the_file_shows(tmp_path, body, expected):
@@ -172,6 +175,7 @@ def test_an_ambiguous_number_is_refused(tmp_path, body):
     [
         ("old,120,NA,5,well", 'row 5, column "age": "old" is not a number'),
         ("inf,120,NA,5,well", 'row 5, column "age": "inf" is not a finite'),
+        ("50,12%,NA,5,well", 'row 5, column "blood pressure": "12%" has a percent sign, and other numbers'),
         ("50,120,NA,5,", 'row 5, column "outcome": an empty cell is no label'),
         ("50,120,NA,5,sik", 'row 5, column "outcome": "sik" is not a class .* Did you mean "sick"'),
         ("50,120,5,NA,5,well", "row 5: it has 6 cells for 5"),
@@ -245,6 +249,8 @@ def test_na_is_a_category_only_where_the_schema_has_it(tmp_path):
         ("PatientID", [77701 + 13 * row for row in range(80)]),
         ("line", [77701 + row for row in range(80)]),
         ("born", [date(1977, 7, 1 + row % 4) for row in range(80)]),
+        ("Admission Date", [77701 + 13 * row for row in range(80)]),
+        ("date_of_birth", [77701 + 13 * row for row in range(80)]),
         ("dose", [77701, 77702] + [""] * 78),
         ("debt", [77701] + [0] * 79),
     ],
@@ -254,6 +260,37 @@ def test_columns_that_would_publish_individuals_are_left_out(tmp_path, table, na
     assert schema.columns == table.schema.columns
     assert any(f'"{name}" is left out' in line for line in schema.reveals())
     assert b"Secret" not in schema.encode() and b"777" not in schema.encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_category"),
+    [
+        ("ZIP", ["02139", "94110"] * 40, True),
+        ("WardCode", [3, 7, 11, 12] * 20, True),
+        ("A1c", [">7", ">8", "Norm", ">8"] * 20, True),
+        ("band", ["<30", ">30"] * 40, True),
+        ("troponin", ["<0.01"] * 60 + [row / 10 for row in range(20)], False),
+        ("spent to date", [77701 + 13 * row for row in range(80)], False),
+        ("days since last update", [77701 + 13 * row for row in range(80)], False),
+    ],
+)
+def test_codes_and_bands_are_categories_and_measurements_are_numbers(tmp_path, name, cells, is_category):
+    columns = schema_of(save(tmp_path / "v.csv", with_column(name, cells))).columns
+    assert [isinstance(column, Category) for column in columns if column.name == name] == [is_category]
+
+
+def test_a_bound_counts_as_its_number_but_is_no_label(tmp_path, table):
+    path = save(tmp_path / "a.csv", [HEADER, [">89", *patients()[0][1:]], *patients()])
+    assert same(table.read(path), table.read(save(tmp_path / "b.csv", path.read_text().replace(">", ""))))
+    assert any("1 of 81 rows give a bound" in note for note in table.notes(path))
+    with pytest.raises(BadInput, match='row 2, column "age": ">89" is only a bound'):
+        schema_of(path, "age")
+
+
+def test_sex_is_matched_by_its_letter_and_an_unknown_value_shows_the_known_ones(tmp_path):
+    table = Table(schema_of(path := save(tmp_path / "v.csv", with_column("sex", ["M", "F"] * 40))))
+    assert same(table.read(save(tmp_path / "a.csv", with_column("sex", ["Male", "female"] * 40))), table.read(path))
+    assert 'values ("F", "M")' in table.notes(save(tmp_path / "a.csv", with_column("sex", [1, 2] * 40)))[-1]
 
 
 def test_a_category_of_few_people_and_an_outlier_are_not_published(tmp_path):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...common.errors import BadInput
 from ...plan.section import show, suggest
-from .numbers import read_numbers
+from .numbers import bounds, read_numbers
 from .schema import NORM, Category, Number, Schema
 from .sheet import Sheet
 from .spelling import MISSING, UNKNOWN, name_key, places
@@ -48,6 +48,7 @@ def labels(sheet: Sheet, label: Number | Category) -> Tensor:
 def targets(sheet: Sheet, name: str) -> np.ndarray:
     (y,) = read_numbers(sheet, [name])
     sheet.refuse(name, np.isnan(y), "is no label. Fill it in, or remove the row.")
+    sheet.refuse(name, bounds(sheet, name), "is only a bound, and a label must be exact. Give a number.")
     sheet.refuse(name, abs(y) >= MAX_LABEL, f"is too large. Use a unit in which labels stay below {MAX_LABEL:,.0f}.")
     return y
 
@@ -68,7 +69,7 @@ def notes(sheet: Sheet, schema: Schema) -> list[str]:
     known = [schema.label.name, schema.person or "", *(column.name for column in schema.columns), *schema.left_out]
     keys, found = set(map(name_key, known)), []
     if sheet.title:
-        found.append(f"The {sheet.title} row(s) of text above the header are taken for a title.")
+        found.append("The text above the header is taken for a title.")
     if extra := [show(name) for name in sheet.names if name_key(name) not in keys]:
         found.append(f"These columns are not used: {', '.join(extra)}.")
 
@@ -76,16 +77,22 @@ def notes(sheet: Sheet, schema: Schema) -> list[str]:
         if rows.any():
             text = sheet.cells(name)[first := int(rows.argmax())].as_py()
             count = f"{rows.sum():,} of {len(sheet):,} rows"
-            found.append(f"{show(name)}: {count} {what}. The first is row {sheet.rows[first]}: {show(text)}.")
+            example = f": {show(text)}" if text else ""
+            found.append(f"{show(name)}: {count} {what}. The first is row {sheet.rows[first]}{example}.")
 
     numbers = _standardised(sheet, schema)
     for column in schema.columns:
         if isinstance(column, Category):
-            note(column.name, _codes(sheet, column) < 0, "have none of the schema's values, and count as average")
+            values = [show(value) for value in column.shares if value]
+            listed = ", ".join(values[:5]) + ", ..." * (len(values) > 5)
+            what = f"have none of the schema's values ({listed}), and count as average"
+            note(column.name, _codes(sheet, column) < 0, what)
             continue
         z = numbers[column.name]
         note(column.name, np.isnan(z), "have no value, and count as average")
-        note(column.name, abs(z) > FURTHEST, f"lie over {FURTHEST:g} scales from the centre, and count as that far")
+        note(column.name, bounds(sheet, column.name), "give a bound, and count as that number")
+        what = f"lie over {FURTHEST:g} standard deviations from the mean, and count as that far"
+        note(column.name, abs(z) > FURTHEST, what)
         if len(z := z[~np.isnan(z)]) and (abs(np.median(z)) > 2 or (len(z) >= 20 and 0 < z.std() < 0.05)):
             middle = column.centre + column.scale * np.median(z)
             found.append(f"{show(column.name)} is around {middle:.3g}, and the schema has {column}. Is the unit right?")

@@ -18,11 +18,14 @@ from .spelling import MISSING, NO, YES, name_key, places, value_key
 
 FEW = 10  # A label with more whole numbers than this is a quantity.
 KEEP = "To use it, list it under numbers or categories."
+DATES = "it holds dates. To use them, add a column of numbers, such as an age."
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|mrn|ssn|e-?mail|phone|address|(first|last|full|sur)?name)$|^(id[\W_]|unnamed: |__index)"
     r"|^(patient|person|customer|subject|user)[\W_]?(id|no\.?|nr\.?|number)?$)|[a-z]I[Dd]$"
 )
+_CODE = re.compile(r"(?i:(^|[\W_])(zip|(zip|post|postal)?code)$)|[a-z]Code$")
+_DATE_NAME = re.compile(r"(?i:(^|(?<!\bto)(?<!_to)[\W_])(dob|(birth)?date|timestamp)$|^date[\W_])|[a-z](?<!To)Date$")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./-]\d\d?[./-]\d{2,4}\b|\d{4}/\d\d?/\d\d?")
 
 
@@ -41,7 +44,7 @@ def fit(path: Path, task: Task) -> Schema:
         elif role is None and _IDENTIFIER.search(name):
             left_out[name] = f"its name is an identifier's. {KEEP}"
         elif role is None:
-            kinds[name] = "numbers" if share_of_numbers(sheet, name) > 0.5 else "categories"
+            kinds[name] = "numbers" if not _CODE.search(name) and share_of_numbers(sheet, name) > 0.5 else "categories"
     numeric = [name for name, kind in kinds.items() if kind == "numbers"]
     numbers = dict(zip(numeric, read_numbers(sheet, numeric), strict=True))
     y, columns, telling = encoding.labels(sheet, label).numpy(), [], []
@@ -123,6 +126,8 @@ def _number(name: str, values: np.ndarray, people: np.ndarray, forced: bool) -> 
     gaps, values, people = len(np.unique(people[~there])) >= CROWD, values[there].clip(-1e100, 1e100), people[there]
     if len(np.unique(people)) < CROWD:
         return f"fewer than {CROWD} people have a value"
+    if not forced and _DATE_NAME.search(name) and np.median(values) > 10_000:  # A spreadsheet's count of days.
+        return DATES
     if not forced and len(values) >= 20 and np.array_equal(np.sort(values), values.min() + np.arange(len(values))):
         return f"it numbers the rows. {KEEP}"
     # Values are pulled in to those of the third most extreme person at least, so that no outlier shows.
@@ -147,7 +152,7 @@ def _category(sheet: Sheet, name: str, people: np.ndarray, forced: bool) -> Cate
     crowds = np.bincount(np.unique(people * len(keys) + codes) % len(keys))
     given = np.array([key not in MISSING for key in keys])
     if not forced and 2 * counts[[bool(_DATE.match(key)) for key in keys]].sum() > counts[given].sum():
-        return "it holds dates. To use them, add a column of numbers, such as an age."
+        return DATES
     common = sorted(np.flatnonzero(crowds >= CROWD), key=lambda code: (-counts[code], keys[code]))[:MAX_CATEGORIES]
     if not forced and 2 * (counts * given)[common].sum() < counts[given].sum():
         return f"most of its values are rare, as in free text or identifiers. {KEEP}"

@@ -14,7 +14,9 @@ from .spelling import MISSING
 _FORM = r"^[+-]?(\d+{0}?\d*|{0}\d+|[1-9]\d?\d?({1}\d\d)*({1}\d\d\d)+({0}\d*)?)([eE][+-]?\d+)?$"
 _FORMS = {".": _FORM.format(r"\.", ","), ",": _FORM.format(",", r"\.")}
 _OTHER = {".": ",", ",": "."}
+_BOUND = "^([<>]=?|[\u2264\u2265]) ?"  # As a laboratory reports a value past what it can measure.
 _DRESS = [
+    (_BOUND, ""),
     ("\u2212", "-"),
     (r"^([+-]?)[$€£¥][ \x{a0}]?", r"\1"),
     (r"[ \x{a0}\x{202f}]?[$€£¥%]$", ""),
@@ -36,9 +38,14 @@ def read_numbers(sheet: Sheet, names: Sequence[str]) -> list[np.ndarray]:
 
 
 def share_of_numbers(sheet: Sheet, name: str) -> float:
-    """Among the cells that are not missing."""
-    cells = _bare(_present(sheet.cells(name)).drop_null())
+    """Among the cells that are neither missing nor a bound, which may as well name a category."""
+    cells = _bare(_present(sheet.cells(name)).filter(pa.array(~bounds(sheet, name))).drop_null())
     return float(_matches(cells, "|".join(_FORMS.values())).sum()) / max(1, len(cells))
+
+
+def bounds(sheet: Sheet, name: str) -> np.ndarray:
+    """Which cells are such as <5, which is read as 5."""
+    return _matches(sheet.cells(name), _BOUND)
 
 
 def _present(cells: pa.Array) -> pa.Array:
@@ -70,7 +77,7 @@ def _dressed(sheet: Sheet, names: Sequence[str]) -> list[np.ndarray]:
     columns = []
     for name, cells, fit in zip(names, bare, fits, strict=True):
         wrong = cells.is_valid().to_numpy(zero_copy_only=False) & ~fit[usual] & ~fit[other]
-        fix = "Correct it or leave the cell empty. If the column holds categories, the plan must list it as such."
+        fix = "Correct it or leave the cell empty. Or the plan can list the column under categories or ignore."
         sheet.refuse(name, wrong, f"is not a number. {fix}")
         both = fit[usual] & fit[other]
         # One row more must not turn the others' 1.234 into 1234, so only the mark that has no default is inferred.
@@ -82,5 +89,8 @@ def _dressed(sheet: Sheet, names: Sequence[str]) -> list[np.ndarray]:
         mark = other if shown == {other} else usual
         by = {each: pc.replace_substring(pc.replace_substring(cells, _OTHER[each], ""), ",", ".") for each in _FORMS}
         values = _plain(pc.if_else(pa.array(fit[mark]), by[mark], by[_OTHER[mark]]), ".")
-        columns.append(np.where(_matches(sheet.cells(name), "%$"), values / 100, values))
+        if (percent := _matches(sheet.cells(name), "%$")).any() and (abs(values[~percent]) > 1).any():
+            fix = "Write it in every cell of the column, or in none."
+            sheet.refuse(name, percent, f"has a percent sign, and other numbers above 1 have none. {fix}")
+        columns.append(np.where(percent, values / 100, values))
     return columns

@@ -9,6 +9,7 @@ UNKNOWN += ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")  # A spr
 MISSING = (*UNKNOWN, "none", "missing", "unknown")
 """The last three can also be a class."""
 YES, NO = ("1", "true", "yes", "y", "positive"), ("0", "false", "no", "n", "negative")
+_SYNONYMS = (YES, NO, MISSING, ("m", "male"), ("f", "female"))
 
 _NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,](?=\d)(\d*[1-9])?0*)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -32,9 +33,9 @@ def value_key(value: str) -> str:
 
 
 def places(values: Iterable[str]) -> dict[str, int]:
-    """The place of each value by its key, and by other words for yes, no and missing where one value is such a word."""
+    """The place of each value by its key, and by its synonyms where no other value is one of them."""
     found = {value_key(value): place for place, value in enumerate(values)}
-    for words in (YES, NO, MISSING):
+    for words in _SYNONYMS:
         if len(known := [found[word] for word in words if word in found]) == 1:
             found |= dict.fromkeys(words, known[0])
     return found
