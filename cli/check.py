@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ..common.errors import BadInput
-from .options import CodeOption, JsonOption, SetOption
+from .options import CodeOption, JsonOption, SetOption, refuse_data
 from .output import print_json, printable
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Check data against a plan before anything is published or staked."""
+    refuse_data(source)
     if screen and not files:
         raise BadInput("--screen needs the FILE to screen, after the plan.")
     plan, task, own = _invited(source, files, overrides, code) if _is_invite(source) else _planned(source, overrides)

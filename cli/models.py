@@ -53,6 +53,9 @@ def predict(
     peer: PeerOption = None,
     code: CodeOption = None,
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy a table's column. Repeatable.")] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Of two classes, predict the positive one from this probability.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write here, and not to stdout.")] = None,
     force: ForceOption = False,
     json: JsonOption = False,
@@ -65,6 +68,9 @@ def predict(
     if personal and (model or round is not None):
         raise BadInput("a peer has one personal model. Give --personal without --model and --round.")
     inputs, out = inputs.expanduser(), out and vacant(out, force)
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".tsv", ".csv" if json else ".json"):
+        kind = "JSON" if json else "CSV"
+        raise BadInput(f"the predictions are {kind}. Name the file {out.with_suffix(f'.{kind.lower()}')}.")
     if out and out.exists() and any(each and each.exists() and out.samefile(each) for each in (inputs, model)):
         raise BadInput(f"the predictions would replace {out}, which they are made from. Choose another --out.")
 
@@ -77,7 +83,7 @@ def predict(
     chosen = (
         load_personal(home=home, peer=peer) if personal else load_model(model, home=home, round=round, code=code or ())
     )
-    found = predicting.predictions(chosen, inputs, keep or ())
+    found = predicting.predictions(chosen, inputs, keep or (), threshold)
     parts = (predicting.as_json if json else predicting.as_csv)(found)
     write(out, b"".join(parts)) if out else sys.stdout.buffer.writelines(parts)
     whose = "the model" if chosen.personal is None else f"{chosen.personal}'s personal version of the model"

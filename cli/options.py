@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from ..common.errors import BadInput
+
 HomeOption = Annotated[
     Path | None, Option("--home", metavar="DIR", help="A run's or a member's folder. By default, the latest run.")
 ]
@@ -35,6 +37,14 @@ def host_and_port(text: str) -> tuple[str, int]:
     if not (host and port.isdecimal() and 1 < int(port) < 2**16):
         raise BadParameter(f"{text!r} should have the form HOST:PORT.")
     return host, int(port)
+
+
+def refuse_data(plan: Path | None) -> None:
+    if plan and plan.suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".npz"):
+        raise BadInput(
+            f"{plan} holds data, and a plan comes first. Write one that names the files, as docs/tables.md shows. "
+            "To try one file, use: fedledger check PLAN FILE."
+        )
 
 
 def one_format(json: bool, csv: bool) -> None:

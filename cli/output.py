@@ -67,7 +67,8 @@ def cell(column: str, value: Any) -> str:
 
 
 def print_fields(record: Any, names: Sequence[str]) -> None:
+    width = max(map(len, names), default=0) + 2
     for name in names:
         if (value := getattr(record, name)) is not None:
-            print(f"{name + ':':<16}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
+            print(f"{name + ':':<{width}}{cell(name, ', '.join(value) if isinstance(value, list) else value)}")
     print()

@@ -3,7 +3,9 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
@@ -11,7 +13,7 @@ from typer import Argument, Exit, Option
 from ..common.errors import FedledgerError
 from ..network.progress import Progress, in_words
 from .main import STARTED
-from .options import JsonOption, SetOption
+from .options import JsonOption, SetOption, refuse_data
 from .output import print_json, print_table, printable, say
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ def run(
     """Run a whole federation on this machine."""
     from ..planfile import load_plan
 
+    refuse_data(plan)
     chosen = load_plan(plan, overrides or ())
 
     from ..network import run as network
@@ -48,18 +51,21 @@ def run(
     if json:
         print_json(result)
     else:
-        _print(result)
+        _print(result, chosen.local.data)
     if result.stopped:
         raise FedledgerError(f"the federation ended after {len(result.rounds)} rounds: {result.stopped}")
 
 
-def _print(result: "RunResult") -> None:
+def _print(result: "RunResult", files: Sequence[str]) -> None:
     figures = f"{result.measured_on.title()} {in_words(result.metrics)}"
     print(printable(f"{figures} after {len(result.rounds)} rounds, in {result.total_s:.1f} s.").join("\n\n"))
     if result.measured_on == "validation":
         print("There is no test data, so these metrics are from the validation set, which also steered training.\n")
-    columns = ["name", "behaviour", "status", "records", "score", "earned", "slashed", "epsilon"]
-    print_table(result.peers, columns)
+    if (recall := result.metrics.get("recall")) is not None and recall < 0.5:
+        print("Recall is at a probability of 0.5. To find more positives, give `predict` a lower --threshold.\n")
+    data = dict(enumerate(files))  # The honest peers come first.
+    rows = [SimpleNamespace(**vars(peer), data=data.get(place)) for place, peer in enumerate(result.peers)]
+    print_table(rows, ["name", "data", "behaviour", "status", "records", "score", "earned", "slashed", "epsilon"])
     if earlier := [
         peer for peer in result.peers if peer.epsilon and abs((peer.epsilon_total or 0) - peer.epsilon) > 0.005
     ]:

@@ -254,6 +254,9 @@ def test_no_file_is_replaced_unasked(table, folder, tmp_path):
         (["export", tmp_path, "--force"], "is a folder"),
         (["export", tmp_path / "no" / "c"], "no folder"),
         (["predict", new, "--out", tmp_path / "out.csv"], "out.csv exists"),
+        (["export", tmp_path / "c.pt"], "Name it .*c.safetensors"),
+        (["predict", new, "--out", tmp_path / "out.xlsx"], "are CSV. Name the file .*out.csv"),
+        (["predict", new, "--out", tmp_path / "c.csv", "--json"], "are JSON"),
         (["predict", new, "--out", new, "--force"], "which they are made from"),
         (["predict", folder / "new.npz", "--out", tmp_path / "out.csv", "--force"], "cannot be read"),
     ]:
@@ -275,6 +278,23 @@ def test_predictions_keep_the_rows_order_and_are_safe_in_a_spreadsheet(table, fo
     assert [row["row"] for row in objects] == [int(row["row"]) for row in rows] == list(range(3, 43))
     assert {row["prediction"] for row in rows} == {f"'{ILL}", "-1"}
     assert (rows[0]["who"], objects[0]["who"]) == ("'@9-19", "@9-19")
+
+
+def test_a_threshold_decides_between_two_classes(table, regression, own, folder):
+    new, home = folder / "new.csv", table.home.path
+    usual = fedledger.predict(new, home=home)
+    lower = pd.DataFrame(json.loads(run("predict", new, "--home", home, "--threshold", 0.1, "--json")))
+    assert (lower["prediction"] == ILL).tolist() == (usual[f"probability_{ILL}"] >= 0.1).tolist()
+    assert (lower["prediction"] == ILL).sum() > (usual["prediction"] == ILL).sum()
+    for file, model, threshold, cause in [
+        (new, table, 20, "from 0 to 1"),
+        (new, table, math.nan, "from 0 to 1"),
+        (new, regression, 0.1, "two classes"),
+        (folder / "new.npz", own, 0.1, "two classes"),
+        (usual, table, None, "reads a file, and was given a DataFrame"),
+    ]:
+        with refused(cause):
+            fedledger.predict(file, home=model.home.path, threshold=threshold)
 
 
 def test_a_long_result_is_one_table(table, folder, tmp_path):

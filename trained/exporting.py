@@ -35,6 +35,8 @@ def export(
     The card goes to a .md file of the same name. Neither replaces a file without `force`.
     """
     path = vacant(file, force)
+    if path.suffix not in ("", ".safetensors"):
+        raise BadInput(f"an export is safetensors, and no other format. Name it {path.with_suffix('.safetensors')}.")
     beside = vacant(path.with_name(f"{path.name.removesuffix('.safetensors')}.md"), force)
     if rpc and contract and ipfs and not home:
         from ..ledger.contract import Contract

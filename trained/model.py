@@ -69,7 +69,8 @@ def read_model(path: Path, files: Iterable[Path] = ()) -> Model:
         card = Card.decode(about["card"].encode())
         others = safetensors.torch.load(base64.b64decode(about["buffers"])) if "buffers" in about else {}
     except (OSError, ValueError, SafetensorError, Unreadable) as error:
-        raise BadInput(f"{path} cannot be read as an exported model: {str(error).rstrip('.')}.") from None
+        cause, fix = str(error).rstrip("."), "Give the .safetensors that `fedledger export` wrote."
+        raise BadInput(f"{path} cannot be read as an exported model: {cause}. {fix}") from None
     if "personal" in about:
         state = {name.removeprefix(PERSONAL): tensor for name, tensor in state.items()}
     code.adopt_files(card.plan.code, files)

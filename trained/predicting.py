@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,19 +35,32 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")  # It has a sign at most, so a sprea
 
 
 def predict(
-    inputs: Where, model: Model | Where | None = None, *, home: Where | None = None, keep: Iterable[str] = ()
+    inputs: Where,
+    model: Model | Where | None = None,
+    *,
+    home: Where | None = None,
+    keep: Iterable[str] = (),
+    threshold: float | None = None,
 ) -> "DataFrame":
     """A row for each of the file's records, by a loaded model, an exported one, or a home's last.
 
-    `keep` names columns of a table to copy beside the predictions.
+    `keep` names columns of a table to copy beside the predictions. Of two classes, the positive one is predicted from
+    a probability of `threshold`.
     """
+    if not isinstance(inputs, str | PathLike):
+        raise BadInput(
+            f"predict reads a file, and was given a {type(inputs).__name__}. Save a DataFrame with to_parquet, or "
+            "call load_model(...).module on tensors."
+        )
     model = model if isinstance(model, Model) else load_model(model, home=home)
-    found = predictions(model, Path(inputs).expanduser(), [keep] if isinstance(keep, str) else list(keep))
+    found = predictions(model, Path(inputs).expanduser(), [keep] if isinstance(keep, str) else list(keep), threshold)
     return pa.table([_plain(column) for column in found.columns], found.column_names).to_pandas()
 
 
-def predictions(model: Model, path: Path, keep: Sequence[str] = ()) -> pa.Table:
+def predictions(model: Model, path: Path, keep: Sequence[str] = (), threshold: float | None = None) -> pa.Table:
     """`row` is a table's row number as its user sees it, and otherwise the record's index."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise BadInput(f"--threshold is a probability from 0 to 1, and {threshold:g} is not.")
     if isinstance(task := model.task, Table):
         schema = task.schema
         sheet = read_sheet(path, [*keep, *(column.name for column in schema.columns)])
@@ -54,13 +68,15 @@ def predictions(model: Model, path: Path, keep: Sequence[str] = ()) -> pa.Table:
         for note in encoding.notes(sheet, schema):
             log.warning("%s", note)
         kept = {name: sheet.cells(name).dictionary_encode() for name in keep}
-        answers = _classes(model.outputs(x), classes) if classes else _values(model.outputs(x))
+        outputs, regression = model.outputs(x), not classes
     elif keep:
         raise BadInput("--keep copies a table's columns, and this model's task is not a table.")
     else:
         outputs, kept = model.outputs(task.inputs(path)), {}
-        rows = np.arange(len(outputs))
-        answers = _values(outputs) if model.card.plan.task.problem == "regression" else _classes(outputs)
+        rows, classes, regression = np.arange(len(outputs)), [], model.card.plan.task.problem == "regression"
+    if threshold is not None and (regression or outputs[0].numel() > 2):
+        raise BadInput("--threshold needs a model of two classes. Leave it out.")
+    answers = _values(outputs) if regression else _classes(outputs, classes, threshold)
     for name in kept.keys() & {"row", *answers}:
         raise BadInput(f"the result has a column {show(name)} of its own. Rename that of {path} to keep it.")
     return pa.table({"row": rows, **kept, **answers})
@@ -71,9 +87,10 @@ def _values(outputs: Tensor) -> dict[str, pa.Array]:
     return {f"prediction_{place}" if len(rows) > 1 else "prediction": pa.array(row) for place, row in enumerate(rows)}
 
 
-def _classes(outputs: Tensor, names: Sequence[str] = ()) -> dict[str, pa.Array]:
+def _classes(outputs: Tensor, names: Sequence[str], threshold: float | None) -> dict[str, pa.Array]:
     logits = columns(outputs, torch.zeros(1, dtype=torch.int64))
-    best, shares = pa.array(logits.numpy().argmax(0)), logits.softmax(0).float().numpy()
+    shares = logits.softmax(0).float().numpy()
+    best = pa.array(logits.numpy().argmax(0) if threshold is None else (shares[1] >= threshold).astype(np.int64))
     return {"prediction": pa.DictionaryArray.from_arrays(best, names) if names else best} | {
         f"probability_{name}": pa.array(row) for name, row in zip(names or range(len(shares)), shares, strict=True)
     }
