@@ -53,6 +53,8 @@ def _evidence(state: State, updates: Sequence[Update], agree: Agreement) -> list
         # The floor keeps what rounding leaves of a replayed step from having a direction.
         aims.append(float(best @ new.double() / (new.norm() + 0.01 * whole.norm() + 1e-30)))
     statistics = agree("an update's evidence", statistics, slack=0.02)
+    # Within chance an aim decides nothing, and where a small model has no more to learn it is all rounding.
+    aims = [0.0 if -AGAINST <= statistic <= CHANCE else aim for statistic, aim in zip(statistics, aims, strict=True)]
     aims = agree("an update's aim", aims, slack=0.02 + 1e-3 * len(best) ** 0.5)
     luck = LUCK * median(statistics)
     return [_coarse(_beyond_luck(statistic, aim, luck)) for statistic, aim in zip(statistics, aims, strict=True)]
@@ -74,7 +76,7 @@ def _coarse(value: float) -> float:
 def _conduct(state: State, updates: Sequence[Update], agree: Agreement) -> tuple[list[float], list[float]]:
     base, fit = state.base, state.base.fit
     learnt = fit.plain(base.logits).flatten()
-    size = learnt @ learnt + 1e-8 * base.logits.square().sum() + 1e-6 * len(learnt)
+    size = learnt @ learnt + 1e-8 * base.logits.square().sum() + 1e-6 * fit.unit**2 * len(learnt)
     rows = []
     for update in updates:
         change = base.moved(update.change).logits - base.logits

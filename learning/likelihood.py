@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 RIDGE = 1e-3  # Gives the fit one finite optimum, even when a class is absent or the labels are separable.
+GRAIN = 1e-4  # Of the outputs' size. Their last bits differ between machines, so a change this small counts for little.
 
 
 class Test(NamedTuple):
@@ -24,14 +25,18 @@ class Fit:
     The loss is cross-entropy for classes, and for numbers the squared error as a share of their variance.
     """
 
-    def __init__(self, features: Tensor, y: Tensor) -> None:
+    def __init__(self, features: Tensor, y: Tensor, *, constants_only: bool = False) -> None:
         count, rows, _ = features.shape
         self._family = _Numbers(y) if y.is_floating_point() else _Classes(y, rows)
         centred = self.plain(features)
         sizes = centred.square().mean((1, 2)).sqrt()
-        # The floor keeps rounding errors from becoming a feature.
+        self._grain = GRAIN * float(features[0].abs().mean())
+        # The floor and the stiffer ridge keep rounding errors from becoming a feature.
         self._scales = sizes + 1e-3 * sizes[:1] + 1e-4 * features.abs().mean() + 1e-12
-        self._features = centred / self._scales[:, None, None]
+        self._ridge = torch.cat([len(y) * (self._grain / 5 / self._scales) ** 2, torch.zeros(rows)]).clamp(min=RIDGE)
+        self._features = centred / self._scales[:, None, None] * (not constants_only)
+        self.unit = float(sizes[0]) + 1e-30 if y.is_floating_point() else 1.0
+        """What floors are measured in: nats, or the spread of the first feature, so that no result has a unit."""
         self._mix = torch.zeros(count + rows, dtype=torch.float64)
         cost = self._move(self._mix)
         for _ in range(100):  # Damped Newton steps.
@@ -58,9 +63,11 @@ class Fit:
         shared = torch.cat([self._centred.flatten(1) @ weighted.flatten(), weighted.sum(1)])
         whole, gain = weighted.flatten() @ centred.flatten(), change.flatten() @ self.residual.flatten()
         rest = whole - shared @ torch.linalg.solve(self._curve, shared)
-        # The floors keep a change that the fit explains, or no change at all, from dividing by almost nothing.
-        spread = (rest + 0.02 * whole) * self._family.noise(self.loss) + 1e-3
         slope, total = self.slopes[0], self._family.LOG_LOSS * self.loss * len(self.losses)
+        # The floors keep a change that the fit explains, a perfect fit, or no change at all, from dividing by rounding.
+        noise = max(self._family.noise(self.loss), float(self._grain * slope) ** 2)
+        least = max(1e-3 * self.unit**2, float(self._grain * self.residual.norm()) ** 2)
+        spread = (rest + 0.02 * whole) * noise + least
         return Test(float(gain / spread.sqrt()), float((slope * slope * rest / 2 - slope * gain) / (total + 1)))
 
     def _outputs(self, mix: Tensor) -> Tensor:
@@ -71,7 +78,7 @@ class Fit:
         self._mix = mix
         self._at, self.losses = self._family.judge(self._outputs(mix))
         self.loss = float(self.losses.mean())
-        return self._family.LOG_LOSS * self.loss * len(self.losses) + RIDGE / 2 * float(mix @ mix)
+        return self._family.LOG_LOSS * self.loss * len(self.losses) + float(self._ridge @ mix.square()) / 2
 
     def _measure(self) -> Tensor:
         """Note the curvature of the penalised log-likelihood at the current mix, and return its slope."""
@@ -80,9 +87,9 @@ class Fit:
         weighted = self._centred * self._p
         across = weighted.sum(2)
         top = torch.cat([weighted.flatten(1) @ self._centred.flatten(1).T, across], 1)
-        self._curve = torch.cat([top, torch.cat([across.T, priors], 1)]) + RIDGE * torch.eye(len(self._mix))
+        self._curve = torch.cat([top, torch.cat([across.T, priors], 1)]) + self._ridge.diag()
         slope = torch.cat([self._features.flatten(1) @ self.residual.flatten(), self.residual.sum(1)])
-        return slope - RIDGE * self._mix
+        return slope - self._ridge * self._mix
 
 
 class _Classes:
@@ -143,4 +150,4 @@ def calibrate(outputs: Tensor, y: Tensor) -> Fit:
     DP models are overconfident. Plain cross-entropy would pay a peer for making them timid, as wrong labels do best.
     """
     fit = Fit(outputs[None], y)
-    return fit if fit.slopes[0] >= 0 else Fit(torch.zeros_like(outputs)[None], y)
+    return fit if fit.slopes[0] >= 0 else Fit(outputs[None], y, constants_only=True)
