@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -13,6 +14,7 @@ from pydantic import Field, ValidationError
 
 from ..common.errors import BadInput
 from ..plan import SECTIONS, LocalPlan
+from ..plan.local import Group
 from ..plan.section import Section, show, suggest
 from ..planfile import make_plan, override, read_tables
 
@@ -32,6 +34,10 @@ Name = Literal[
 """Of a measure."""
 Reference = Literal["alone", "shapley"]
 Label = str | int | float
+EXAMPLES = {
+    "seeds": "List the seeds themselves, as in seeds = [0, 1, 2].",
+    "cases": "Each case is a table, as in small = { local.peers = 3 }. Other keys of [sweep] go above [sweep.cases].",
+}
 
 
 class Settings(Section):
@@ -78,6 +84,8 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = ()) -> Sweep:
     """Every cell's plan, validated. An override holds in every cell, so the key that it names is no longer varied."""
     path, base = Path(path), read_tables(Path(path))
     given = {"sweep": base.pop("sweep", {})}
+    near = (name for name in base if get_close_matches(name.lower(), ["sweep"]))
+    _refuse(path, [f'there is no section {show(name)}. Did you mean "sweep"?' for name in near])
     if not isinstance(given["sweep"], dict):
         raise BadInput(f"{path}: sweep is a section: write [sweep] on a line of its own, with its keys below.")
     fixed = [text for text in overrides if not text.lstrip().startswith("sweep.")]
@@ -105,7 +113,7 @@ def load_sweep(path: str | Path, overrides: Sequence[str] = ()) -> Sweep:
             seeds = [plan.local.seed] if "local.seed" in map(_key_of, fixed) else settings.seeds or [plan.local.seed]
             runs += (Run(cell, labels, _seeded(plan, seed)) for seed in seeds)
     if problems:
-        raise BadInput("\n".join(f"{text} First in: {describe(at)}." if at else text for text, at in problems.items()))
+        raise BadInput("\n".join(_placed(problems, base, path, fixed)))
     if (entries := sum(run.plan.training.rounds * len(run.plan.local.cast) for run in runs)) > MAX_ENTRIES:
         raise BadInput(f"{path}: all runs' rounds times peers is {entries:,}, and the limit is {MAX_ENTRIES:,}.")
     if settings.retrain == "shapley" and (count := sum(2**run.plan.local.peers for run in runs)) > MAX_COALITIONS:
@@ -125,6 +133,31 @@ def describe(labels: Mapping[str, Label]) -> str:
     return ", ".join(f"{key} = {show(value)}" for key, value in labels.items())
 
 
+def _placed(
+    problems: Mapping[str, Mapping[str, Label]], base: Mapping[str, Any], path: Path, fixed: Sequence[str]
+) -> Iterator[str]:
+    """Each problem with the first cell that has it, unless the plan has it whatever is swept."""
+    general = []
+    try:
+        make_plan(base, path, fixed)
+    except BadInput as error:
+        general = str(error).splitlines()
+    listed = {
+        f"[{name}] {key} = {show(value)}: it should be a valid": f"{name}.{key}"
+        for name, table in base.items()
+        for key, value in (table.items() if isinstance(table, dict) else ())
+        if isinstance(value, list)
+    }
+    for text, at in problems.items():
+        sentence = text if text.endswith((".", "?")) else f"{text}."
+        if at and text not in general:
+            yield f"{sentence} First in: {describe(at)}."
+        elif key := next((key for start, key in listed.items() if start in text), None):
+            yield f'{sentence} To try each value, move the list under [sweep], as "{key}" = [...].'
+        else:
+            yield text
+
+
 def _read(path: Path, table: Mapping[str, Any]) -> tuple[Settings, dict[str, list[Any]]]:
     own = {key: value for key, value in table.items() if key in Settings.model_fields}
     axes = dict(_leaves({key: value for key, value in table.items() if key not in own}))
@@ -138,6 +171,8 @@ def _read(path: Path, table: Mapping[str, Any]) -> tuple[Settings, dict[str, lis
             choices = {"answer": Name, "retrain": Reference}.get(str(error["loc"][0]))
             cause = error["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
             hint = f" is not known. {suggest(error['input'], get_args(choices))}" if choices else f": {cause}."
+            if error["type"] in ("list_type", "dict_type") and error["loc"][0] in EXAMPLES:
+                hint = f": {EXAMPLES[str(error['loc'][0])]}"
             problems.append(f"{'.'.join(k for k in error['loc'] if isinstance(k, str))} = {show(error['input'])}{hint}")
         settings = Settings()
     for key, values in ("seeds", settings.seeds or []), ("only", settings.only or []):
@@ -158,6 +193,8 @@ def _axis_problem(key: str, values: Any) -> str | None:
         return "varies the seed by `seeds`, as in seeds = [0, 1, 2]."
     if not isinstance(values, list) or not values:
         return f"{key} = {show(values)} should be a list of the values to try."
+    if key == "local.behaviours" and not all(isinstance(value, dict) for value in values):
+        return f"{key} = {show(values)} should list tables of counts, as in [{{ noise = 1 }}, {{ flip-labels = 2 }}]."
     return f"{key} names a value twice." if len(set(map(label, values))) < len(values) else None
 
 
@@ -197,10 +234,13 @@ def _changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     tables = deepcopy(dict(base))
     for key, value in changes.items():
         *path, last = key.split(".", 2)  # A behaviour's name may hold dots.
+        behaviour, _, field = last.rpartition(".")
+        if path == ["local", "behaviours"] and behaviour and field in Group.model_fields:
+            path, last = [*path, behaviour], field
         table = tables
-        for name in path:
+        for depth, name in enumerate(path):
             if not isinstance(table.get(name), dict):
-                table[name] = {}
+                table[name] = {"count": table[name]} if depth == 2 and name in table else {}
             table = table[name]
         table[last] = deepcopy(value)
     return tables

@@ -62,6 +62,21 @@ def test_an_override_holds_in_every_cell(load):
     assert {run.plan.aggregation.scorer for run in load(FILE, 'sweep.aggregation.scorer=["gtg"]').runs} == {"gtg"}
 
 
+@pytest.mark.parametrize("name", ["scaled", "mine.py:Mine"])
+@pytest.mark.parametrize(("given", "count"), [("", 1), ('"{}" = 2', 2), ('"{}".count = 3', 3)])
+def test_one_key_of_a_behaviour_is_swept_and_its_count_kept(load, tmp_path_factory, name, given, count):
+    (tmp_path_factory.getbasetemp() / "mine.py").touch()
+    sweep = load(f'[sweep]\n"local.behaviours.{name}.strength" = [2, 4]\n[local.behaviours]\n{given.format(name)}')
+    groups = [run.plan.local.behaviours[name] for run in sweep.runs]
+    assert [(group.count, group.strength) for group in groups] == [(count, 2), (count, 4)]
+
+
+def test_a_problem_of_the_plan_itself_is_blamed_on_no_cell(load):
+    with pytest.raises(BadInput) as error:
+        load('[sweep]\nprivacy.epsilon = [1, -1]\n[local]\nround_cost = "0.05"')
+    assert ["First in" in line for line in sorted(str(error.value).splitlines())] == [False, True]
+
+
 def test_a_plain_plan_is_one_run(load):
     assert [run.where for run in load("[local]\nseed = 3").runs] == [{"cell": 1, "seed": 3}]
 
@@ -79,7 +94,11 @@ def test_a_plain_plan_is_one_run(load):
         ('aggregation.rule = ["trust", "medain"]', 'Did you mean "median"?'),
         ("local.seed = [1]", "seeds = [0, 1, 2]"),
         ("seeds = [1, 1]", "names a value twice"),
-        ("seeds = 3", "valid list"),
+        ("seeds = 3", "as in seeds = [0, 1, 2]"),
+        ("[sweep.cases]\nseeds = [1]", "go above [sweep.cases]"),
+        ("[sweeps]", 'Did you mean "sweep"?'),
+        ('local.behaviours = ["noise"]', "as in [{ noise = 1 }"),
+        ('[aggregation]\nrule = ["mean", "median"]', 'under [sweep], as "aggregation.rule" = [...]'),
         ('answer = "acuracy"', 'Did you mean "accuracy"?'),
         ('only = ["b"]\ncases.a = {}', 'has no case "b"'),
         ("cases.a.privacy.epsilom = 1", 'Did you mean "epsilon"? First in: case = "a".'),
