@@ -1,18 +1,14 @@
 """`fedledger experiment`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from ..common.errors import FedledgerError
-from ..common.text import printable
 from .options import JsonOption, SetOption
 from .output import print_json, say
 from .run import INTERRUPTED
-
-if TYPE_CHECKING:
-    from ..experiments.results import Results
 
 SHOWN_FAILURES = 5
 
@@ -39,19 +35,11 @@ def experiment(
         else:
             results = run_experiment(file, out, overrides=overrides or (), workers=workers, ray=ray)
             causes = [f"{row['run']}: {row['cause']}" for row in results.failures.to_dict("records")]
-            print_json(results.overview()) if json else _print(results)
+            print_json(results.overview()) if json else print(f"\n{results}")
     except KeyboardInterrupt:
         say("Stopped. The same command resumes the sweep.")
         raise Exit(INTERRUPTED) from None
     if causes:
         count = f"{len(causes)} failed, and the same command tries them again."
+        count += "" if retrain_only else " failures.csv has each traceback."
         raise FedledgerError("\n".join([*causes[:SHOWN_FAILURES], count]))
-
-
-def _print(results: "Results") -> None:
-    print(f"\n{printable(results.sweep.settings.question or results.title)}")
-    for measure in results.leading:
-        print(f"\n{measure.title}")
-        for line in measure.answer():
-            print(f"  {printable(line)}")
-    print(f"\nReport: {printable(str(results.folder / 'report.html'))}")

@@ -10,14 +10,29 @@ from typing import Any
 import pandas as pd
 
 from ..common.files import write
-from ..common.text import inert
-from .analyses import Tables, analyse
+from ..common.text import inert, printable
+from .analyses import RUN, Tables, analyse
 from .measure import Measure
 from .sweep import Sweep, describe
 from .workers import Failure
 
 TABLES = ("runs", "rounds", "peers", "peer_rounds")
 FIGURES = ("group", "mean", "low", "high", "least", "most", "seeds")
+NEEDS = {
+    ("cheats_pay",): 'honest peers, and a behaviour that uses no data or poisons: your own needs a kind, as "dataless"',
+    ("others_pay",): "honest peers, and a behaviour that is not among those of cheats_pay",
+    ("poison_left_out", "poison_kept_out"): 'a behaviour that poisons: your own needs kind = "poison"',
+    ("backdoor",): "the behaviour backdoor",
+    ("accuracy_lost", "auc_lost", "rmse_lost"): 'retrain = "alone" under [sweep], and a task with that metric',
+    ("misplaced", "misplaced_simply"): 'retrain = "shapley" under [sweep]',
+    ("misplaced_overall",): 'retrain = "shapley", and cases or a swept key of [local] or [privacy]',
+    ("deviation_gain",): "one further peer, and a cell that differs only in having honest = 1 in its place",
+    ("identities_gain",): "copy or split, and a cell that differs only in having honest = 1 in its place",
+    ("participation", "spend"): 'a local.policy other than "always"',
+    ("participation_overall",): 'a local.policy other than "always", and a swept cost',
+    ("participation_gain",): 'a local.policy other than "always", and one paying case with the scorer "equal"',
+}
+DUST = 1e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,15 +60,53 @@ class Results:
 
     @property
     def leading(self) -> list[Measure]:
-        """Those that answer the file's question. If it names none that were measured, the first."""
-        asked = [m for name in self.sweep.settings.answer for m in self.measures if m.name == name]
-        return asked or self.measures[:1]
+        """Those that answer the file's question. If it names none, the first."""
+        names = self.sweep.settings.answer
+        return [m for name in names for m in self.measures if m.name == name] if names else self.measures[:1]
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What a reader of the answer must know beside it."""
+        if self.runs.empty:
+            return []
+        found, measured = [], {measure.name for measure in self.measures}
+        for name in self.sweep.settings.answer:
+            needs = next((f" It needs {text}." for names, text in NEEDS.items() if name in names), "")
+            found += [f"No run gives {name}.{needs}"] * (name not in measured)
+        runs = f"of {len(self.runs)} runs"
+        if early := sum(map(bool, self.runs["stopped"].fillna(""))):
+            found.append(f"In {early} {runs}, the federation ended early. runs.csv says why, under stopped.")
+        if short := self._short_of_money():
+            found.append(f"In {short} {runs}, the pool ran out before every score was paid. Raise pay.pool.")
+        return found
+
+    def _short_of_money(self) -> int:
+        """The contract owes each peer for the high of its running score."""
+        terms = {run.cell: run.plan.pay for run in self.sweep.runs}
+        peer, entries = [*RUN, "name"], self.peer_rounds.reindex(columns=[*RUN, "name", "score"])
+        running: Any = entries.assign(high=entries.groupby(peer)["score"].cumsum().clip(lower=0))
+        highs = running.groupby(peer)["high"].max().groupby(RUN).sum().to_dict()
+        return sum(
+            highs.get((cell, seed), 0) * float(terms[cell].reward_per_halving) > (1 + DUST) * terms[cell].pool_ether > 0
+            for cell, seed in zip(self.runs["cell"], self.runs["seed"], strict=True)
+        )
+
+    def __repr__(self) -> str:
+        lines = [self.sweep.settings.question or self.title]
+        for measure in self.leading:
+            lines += ["", measure.title, *(f"  {line}" for line in measure.answer())]
+        if any(measure.figures["seeds"].max() > 1 for measure in self.leading):
+            lines += ["", "Means over the seeds, with 95% confidence intervals."]
+        for warning in self.warnings:
+            lines += ["", warning]
+        return "\n".join(map(printable, [*lines, "", f"Report: {self.folder / 'report.html'}"]))
 
     def overview(self) -> dict[str, Any]:
         return {
             "title": self.title,
             "question": self.sweep.settings.question,
             "answer": {measure.name: measure.answer() for measure in self.leading},
+            "warnings": self.warnings,
             "out": str(self.folder),
             "report": str(self.folder / "report.html"),
             "runs": len(self.sweep.runs),

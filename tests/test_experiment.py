@@ -123,6 +123,13 @@ def test_a_federation_that_ends_early_is_a_result(experiment):
     assert "ended before their last round" in Path("out/report.html").read_text()
 
 
+def test_a_pool_that_runs_out_is_told_of_and_one_that_is_shared_out_is_not(experiment):
+    cases = 'cases.short.pay.pool = 1\ncases.shared.pay = { pool = 1, payout = "fixed-pot" }'
+    results = experiment(f"[sweep]\n{cases}\n{SMALL}")
+    assert list(results.runs["paid"]) == pytest.approx([1, 1], abs=1e-6)
+    assert results.warnings == ["In 1 of 2 runs, the pool ran out before every score was paid. Raise pay.pool."]
+
+
 def test_changed_settings_code_or_data_are_run_anew(experiment):
     rng = np.random.default_rng(0)
 
