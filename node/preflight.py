@@ -17,6 +17,7 @@ from ..plan import Plan
 from .trainer import OWN_LOOP
 
 SAMPLE = 5
+_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Clone", "ToCopy")
 
 
 def check_model(plan: Plan, network: Network, recipe: Recipe, records: Records) -> None:
@@ -29,6 +30,8 @@ def check_model(plan: Plan, network: Network, recipe: Recipe, records: Records) 
     sample, objective = records.take(rows), Objective(recipe.loss)
     given, y = feed(network.module, sample.x), sample.y.to(network.place())
     hint = f"It was called with {', '.join(f'{part.dtype} {list(part.shape)}' for part in given)}."
+    if given[0].is_cuda:
+        hint += " They were on the GPU. For a model that is written for a CPU, leave CUDA_VISIBLE_DEVICES empty."
     with _trying(problems, "The model fails on the records", hint), torch.no_grad():
         model, x = network.staged(records.x, apart=private)
         with shaken(network.module):
@@ -36,6 +39,8 @@ def check_model(plan: Plan, network: Network, recipe: Recipe, records: Records) 
             outputs = call(network.module, given)
             if unfit := list(_unfit_outputs(outputs, records, len(y), recipe)):
                 raise BadInput(*unfit)
+            if not y.is_floating_point():
+                problems += _probabilities(network.module, given)
             for part in chunks(x, pass_size(arguments(x))):  # Later, an error would show which records were sampled.
                 call(model, feed(model, part))
             if private:
@@ -94,6 +99,16 @@ def _unfit_outputs(outputs: Tensor, records: Records, count: int, recipe: Recipe
             f"The labels go from {int(y.min())} to {int(y.max())}, and its outputs stand for classes 0 to "
             f"{max(1, columns - 1)}. Count classes from 0 and give each an output, or give floats for regression."
         )
+
+
+def _probabilities(model: nn.Module, given: tuple[Tensor, ...]) -> list[str]:
+    with torch.enable_grad():
+        last = call(model, given).grad_fn
+    while last and last.name().startswith(_RESHAPES):
+        last = last.next_functions[0][0]
+    if last and last.name().startswith(("Softmax", "Sigmoid")):
+        return ["It returns probabilities, and the loss and scoring need logits. Drop its last softmax or sigmoid."]
+    return []
 
 
 def _mixing(model: nn.Module, given: tuple[Tensor, ...], outputs: Tensor, problems: list[str]) -> list[str]:

@@ -128,6 +128,11 @@ def test_several_inputs_keep_their_order_and_a_loader_its_sampler():
         ("validation=lambda: (made()[0], torch.eye(2)[made()[1]])", "one-hot"),
         ("data=[made()]", "each of the 2 peers"),
         ("model=lambda: None", "should be a torch.nn.Module"),
+        ("loss=nn.CrossEntropyLoss", r"loss=CrossEntropyLoss\(\)"),
+        ("model=nn.Sequential(nn.Linear(3, 2), nn.Softmax(1))", "returns probabilities"),
+        ("model=nn.Sequential(nn.Linear(3, 1), nn.Sigmoid(), nn.Flatten(0))", "returns probabilities"),
+        ("optimizer=None", 'Did you mean "optimiser"'),
+        ("data=lambda site: {'x': made()[0], 'class': made()[1]}", "needs the label under"),
         ("loss=nn.BCELoss()", "BCEWithLogitsLoss"),
         ("metrics={'m': lambda outputs, y: outputs}", "the metric m"),
         ("validaton=1", r"line 11, in make_task: TypeError.*validaton"),
@@ -161,6 +166,22 @@ parts["model"] = Drawn
 """
     one, other = (network_of(load_task(plan_of(source).published)) for _ in range(2))
     assert torch.equal(one.outputs(one.weights(), X), other.outputs(one.weights(), X))
+
+
+def test_a_dicts_inputs_reach_forward_by_name(plan_of):
+    source = """
+class Two(nn.Linear):
+    def forward(self, a, b, c=None):
+        return super().forward(a - b)
+x, y = made()
+parts |= dict(model=Two(3, 2), validation=dict(y=y, b=x * 0, a=x), test=dict(a=x, c=x, y=y))
+parts["inputs"] = lambda path: dict(b=x * 0, a=x)
+"""
+    task = load_task(plan_of(source))
+    for a, b in task.validation().x, task.inputs(None):
+        assert a.any() and not b.any()
+    with pytest.raises(BadInput, match="lacks 'b'"):
+        task.test()
 
 
 def test_the_model_needs_no_data(plan_of):

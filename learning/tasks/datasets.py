@@ -1,6 +1,6 @@
 """Records from what PyTorch users have: tensors, arrays, a `Dataset` or a `DataLoader`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,15 @@ _RAGGED = "its records differ in shape. Pad or resize them to one."
 _FORMS = "Give (x, y) as tensors or arrays, or a Dataset of such pairs. Several inputs go before the label."
 
 
-def to_records(data: Any) -> Records:
-    """Everything is read once, into memory."""
+def to_records(data: Any, names: Sequence[str] = ()) -> Records:
+    """Everything is read once, into memory. `names` are those of the model's arguments."""
     if isinstance(data, Records):
         return data
     batches, size = [], 0
     for batch in _batches(data):
-        batches.append(parts := tensors(batch))
+        if isinstance(batch, Mapping) and not batch.keys() & LABELS:
+            raise BadInput(f"it has the keys {list(batch)}, and needs the label under one of {', '.join(LABELS)}.")
+        batches.append(parts := tensors(batch, names))
         if [part.shape[1:] for part in parts] != [part.shape[1:] for part in batches[0]]:
             raise BadInput(_RAGGED)
         if (size := size + sum(part.nbytes for part in parts)) > MAX_BYTES:
@@ -36,9 +38,9 @@ def to_records(data: Any) -> Records:
     return Records(x[0] if len(x) == 1 else tuple(x), y)
 
 
-def tensors(columns: Any) -> list[Tensor]:
+def tensors(columns: Any, names: Sequence[str] = ()) -> list[Tensor]:
     """Each input and then the label, with one row for each record."""
-    parts = list(_leaves(columns))
+    parts = list(_leaves(columns, names))
     if len({part.shape[:1] for part in parts}) != 1 or not parts[0].ndim:
         raise BadInput(f"its parts have the shapes {[list(p.shape) for p in parts]}, and need a row for each record.")
     if not len(parts[0]):
@@ -81,14 +83,24 @@ def _collate(items: list[Any]) -> Any:
         raise BadInput(_RAGGED) from None
 
 
-def _leaves(value: Any) -> Iterator[Tensor]:
+def _in_order(keys: list[str], names: Sequence[str]) -> list[str]:
+    """A dict's keys as the model takes them, if they are its arguments' names, and then the label's."""
+    labels, inputs = [key for key in keys if key in LABELS], [key for key in keys if key not in LABELS]
+    if len(labels) > 1:
+        raise BadInput(f"it has the keys {labels}, and needs the label under only one.")
+    if set(inputs) <= set(names):
+        if skipped := [name for name in names[: len(inputs)] if name not in inputs]:
+            raise BadInput(f"it has the keys {keys}, and lacks {skipped[0]!r}, which forward takes before one of them.")
+        inputs = list(names[: len(inputs)])
+    return inputs + labels
+
+
+def _leaves(value: Any, names: Sequence[str]) -> Iterator[Tensor]:
     if isinstance(value, Mapping):
-        if sum(key in LABELS for key in value) != 1:
-            raise BadInput(f"it has the keys {list(value)}, and needs the label under one of {', '.join(LABELS)}.")
-        value = [value[key] for key in sorted(value, key=lambda key: key in LABELS)]
+        value = [value[key] for key in _in_order(list(value), names)]
     if isinstance(value, tuple | list) and value and not np.isscalar(value[0]):
         for part in value:
-            yield from _leaves(part)
+            yield from _leaves(part, names)
     elif isinstance(value, Tensor):
         yield value.detach().cpu()
     elif (array := np.asarray(value)).dtype.kind in "biuf":

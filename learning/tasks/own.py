@@ -1,7 +1,8 @@
 """A user's own task, from the parts that `task.py:make_task` gives."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -46,7 +47,9 @@ class Own(Task):
                 f"{self._name} has a Flower client, whose training loop is its own, so record-level privacy cannot "
                 'be promised. Say mode = "off" under [privacy], or remove the client and let fedledger train.'
             )
-        if isinstance(self._parts.loss, nn.BCELoss) or self._parts.loss is nn.functional.binary_cross_entropy:
+        if isinstance(loss := self._parts.loss, type):
+            raise BadInput(f"{self._name}: the loss is a class. Call it, as in loss={loss.__name__}().")
+        if isinstance(loss, nn.BCELoss) or loss is nn.functional.binary_cross_entropy:
             raise BadInput(f"{self._name}: scoring needs logits. Drop the last sigmoid, and use BCEWithLogitsLoss.")
         self.has_test, self.has_metrics = self._parts.test is not None, bool(self._parts.metrics)
 
@@ -95,7 +98,7 @@ class Own(Task):
 
     def inputs(self, path: Path) -> Inputs:
         with self._reading(f"the inputs in {path}"):
-            x = tensors(self._parts.inputs(path) if self._parts.inputs else read_arrays(path))
+            x = tensors(self._parts.inputs(path) if self._parts.inputs else read_arrays(path), self._names)
             return self._fitting(x[0] if len(x) == 1 else tuple(x))[0]
 
     def metrics(self, outputs: Tensor, y: Tensor) -> dict[str, float]:
@@ -110,6 +113,12 @@ class Own(Task):
         with seeded(0):  # Building it must not move the generators that a user's code draws from.
             return Network(self.model()).module.eval()
 
+    @property
+    def _names(self) -> list[str]:
+        with suppress(ValueError):  # A traced model has no signature.
+            return list(inspect.signature(self._probe.forward).parameters)
+        return []
+
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:
         """Always from one seed, so that a random split gives every process the same disjoint parts."""
@@ -121,7 +130,7 @@ class Own(Task):
 
     def _records(self, what: str, source: Any) -> Records:
         with self._reading(what):
-            records = to_records(source() if callable(source) else source)
+            records = to_records(source() if callable(source) else source, self._names)
             x, width = self._fitting(records.x)
             return replace(records, x=x, y=self._labels(records.y, width))
 

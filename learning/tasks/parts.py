@@ -1,9 +1,11 @@
 """What a user writes to bring a model and data. It is `fedledger.Task`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+
+from ...plan.section import suggest
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -43,3 +45,9 @@ class Task:
     """A peer's Flower `NumPyClient`, which trains in place of fedledger, and without DP."""
     inputs: Callable[[Path], Any] | None = None
     """The model's inputs from a file without labels, for `predict`."""
+
+    def __new__(cls, *_: Any, **parts: Any) -> Self:
+        known = [part.name for part in fields(cls)]
+        for name in parts.keys() - known:
+            raise TypeError(f"a Task has no part {name!r}. {suggest(name, known)}")
+        return super().__new__(cls)

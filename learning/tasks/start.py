@@ -65,4 +65,5 @@ def _opened(path: Path) -> Iterator[Any]:
                 )
             yield file
     except (OSError, SafetensorError, binascii.Error) as error:
-        raise BadInput(f"[task] start: {path} cannot be read as safetensors: {error}.") from None
+        hint = "Give an export, or write it with safetensors.torch.save_file(model.state_dict(), FILE)."
+        raise BadInput(f"[task] start: {path} cannot be read as safetensors: {error}. {hint}") from None
