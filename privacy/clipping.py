@@ -15,7 +15,7 @@ from .parts import Dense, Part, combined
 
 log = logging.getLogger(__name__)
 
-CPU_FLOATS = 2**26  # What one pass may keep. On a GPU it is a quarter of the memory.
+CPU_FLOATS = 2**26  # What one pass may keep. On a GPU, which processes share, it is a sixteenth of the memory.
 
 
 class Clipper:
@@ -28,7 +28,7 @@ class Clipper:
         self._weights = trainable(model)
         self._device = device = self._weights[0].device
         self._room = (
-            torch.cuda.get_device_properties(device).total_memory // 16 if device.type == "cuda" else CPU_FLOATS
+            torch.cuda.get_device_properties(device).total_memory // 64 if device.type == "cuda" else CPU_FLOATS
         )
         self._size = sum(weight.numel() for weight in self._weights)
         self._floats = self._size + 200 * sum(part[:1].numel() for part in arguments(records.x))
@@ -49,6 +49,9 @@ class Clipper:
                 try:
                     parts = self._parts(rows[:count], shares[:count])
                 except Exception as error:
+                    if isinstance(error, torch.OutOfMemoryError) and self._room > self._floats:
+                        self._room = min(self._room, rows[:count].numel() * self._floats) // 2
+                        continue
                     if self._method is in_turn:
                         raise
                     log.info("training one record at a time, which is slow, since vmap cannot run the model: %s", error)

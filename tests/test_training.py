@@ -18,6 +18,7 @@ from fedledger.learning.weights import Network, WrongTensors, parse
 from fedledger.node.preflight import check_model
 from fedledger.node.trainer import Trainer, cost_of
 from fedledger.planfile import make_plan
+from fedledger.privacy import clipping
 from fedledger.privacy.randomness import Randomness
 
 MODES = ["off", "record"]
@@ -285,6 +286,22 @@ def test_a_record_that_a_frozen_part_fails_on_counts_as_zero():
         for records in (Records(x, y), Records(x % 5, y, muted=x == 5))
     )
     torch.testing.assert_close(found, muted)
+
+
+def test_a_pass_that_runs_out_of_memory_is_halved(monkeypatch):
+    network, records, whole, sizes = Network(nn.Linear(4, 3)), data(), clipping.at_once, []
+    base = network.weights()
+    expected = update(network, records, "record", base=base)
+
+    def cramped(model, objective, batch):
+        if len(batch.y) > 4:
+            raise torch.OutOfMemoryError
+        sizes.append(len(batch.y))
+        return whole(model, objective, batch)
+
+    monkeypatch.setattr(clipping, "at_once", cramped)
+    torch.testing.assert_close(update(network, records, "record", base=base), expected)
+    assert sum(sizes) == 3 * 12
 
 
 def centred(m, x):
