@@ -26,6 +26,7 @@ __all__ = ["Player", "Published", "Sent", "players"]
 
 ROUND_GAS = 40_000  # What a policy reckons with. The real figure varies with a file's hash, and runs would not repeat.
 MAX_BID = 1e9
+IDLE = "fedledger: idle rounds"
 
 Models = Callable[[int], Tensor]
 Train = Callable[[Records, bytes | None], Tensor]
@@ -63,6 +64,16 @@ class Player:
     """Seeds its noise too, which voids its privacy. It is for experiments."""
     team: Team | None = None
     memory: dict[str, Tensor] = field(default_factory=dict)
+    idle: set[int] = field(default_factory=set)
+    """The rounds in which it could have trained, and made its update without. They cost it only gas."""
+
+    def kept(self) -> dict[str, Tensor]:
+        """What `restore` needs after a restart."""
+        idle = {IDLE: torch.tensor(sorted(self.idle))} if self.idle else {}
+        return {name: value.contiguous().clone() for name, value in self.memory.items()} | idle
+
+    def restore(self, kept: dict[str, Tensor]) -> None:
+        self.idle, self.memory = set(kept.pop(IDLE, torch.empty(0)).tolist()), kept
 
     @cached_property
     def records(self) -> Records:
@@ -82,7 +93,7 @@ class Player:
     def past(self, published: Sequence[Published]) -> list[Past]:
         shares = [min(1.0, line.records / self.seat.size) or 1.0 for line in published]  # An unusable update has none.
         return [
-            Past(**vars(line), share=share, cost=self._cost(share), gas=self.gas)
+            Past(**vars(line), share=share, cost=0.0 if line.round in self.idle else self._cost(share), gas=self.gas)
             for line, share in zip(published, shares, strict=True)
         ]
 
@@ -105,7 +116,11 @@ class Player:
         records = max(1, round(decision.share * self.seat.size)) if offer.records is None else offer.records
         bid = decision.bid if offer.bid is None else offer.bid
         if not isinstance(offer.change, Tensor) or offer.change.shape != base.shape:
-            raise BadInput(f"{self.seat.behaviour} should give a tensor of the shape of turn.base, or an Offer of one.")
+            got = list(offer.change.shape) if isinstance(offer.change, Tensor) else type(offer.change).__name__
+            raise BadInput(
+                f"{self.seat.behaviour} should give a tensor of the shape of turn.base, {list(base.shape)}, "
+                f"or an Offer of one, and gave {got}."
+            )
         if not (isinstance(records, int) and records >= 1 and 0 <= bid <= MAX_BID):
             raise BadInput(
                 f"peer {self.seat.place + 1} claims {records} records and bids {bid}. "
@@ -144,7 +159,12 @@ class Player:
         )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int.from_bytes(hashlib.sha256(key or os.urandom(32)).digest()[:8]))
-            return behaviour.act(turn)
+            made = behaviour.act(turn)
+        if not all(isinstance(name, str) and isinstance(value, Tensor) for name, value in self.memory.items()):
+            raise BadInput(f"{seat.behaviour} should keep only tensors in turn.memory, each under a name.")
+        if behaviour.trainings and next(calls) == 1:
+            self.idle.add(view.number)
+        return made
 
     @cached_property
     def _labels(self) -> Labels:

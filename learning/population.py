@@ -19,6 +19,7 @@ from .tasks import Task
 Loader = Callable[[], Records]
 _Source = tuple[Loader, int | None, int | None]  # With its site and its size, where it has them.
 _SIZES, _COSTS, _LABELS, _ROWS = range(1, 5)  # Each has a random stream of its own.
+_CONDUCT = "act", "joins", "effort", "answers", "colludes"  # Where a user's behaviour can differ from an honest peer.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def behaviour_of(name: str, strength: float | None, hashes: Mapping[str, str]) -
     behaviour = choose(name, BEHAVIOURS, hashes)
     if not isinstance(behaviour, Behaviour):
         raise BadInput(f"{name} should be a subclass of fedledger.learning.behaviours.Behaviour.")
+    if name not in BEHAVIOURS and all(getattr(type(behaviour), key) is getattr(Behaviour, key) for key in _CONDUCT):
+        raise BadInput(f"{name} would do just what an honest peer does. It should define act or joins.")
     if strength is not None:
         if name in BEHAVIOURS and not behaviour.strength:
             raise BadInput(f"[local] behaviours.{name} has no strength to set.")

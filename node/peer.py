@@ -34,10 +34,10 @@ log = logging.getLogger(__name__)
 class Public:
     """The latest models and reports, fetched once for all the peers in a process."""
 
-    def __init__(self, federation: Federation, models: int = 1) -> None:
+    def __init__(self, federation: Federation, models: int = 1, reports: int = 1) -> None:
         self.weights = lru_cache(maxsize=models)(federation.weights)
         self._blobs = federation.blobs
-        self.lines = lru_cache(maxsize=1)(self._lines)
+        self.lines = lru_cache(maxsize=reports)(self._lines)
 
     def _lines(self, report: str) -> dict[str, Line]:
         return {line.peer: line for line in read(self._blobs, report, Report).lines}
@@ -69,7 +69,7 @@ class Peer:
         self._budget, self._public, self._memory = budget, public or Public(federation), memory
         self._member, self._published, self._read = self._history.members[self.address], list[Published](), 0
         if memory and memory.exists():
-            player.memory = safetensors.torch.load(memory.read_bytes())
+            player.restore(safetensors.torch.load(memory.read_bytes()))
 
         # Identities that share a data set share its budget, and each books its own training there.
         seat, times = player.seat, max(1, player.behaviour.trainings)
@@ -138,8 +138,8 @@ class Peer:
             key = f"{current.number}:{current.base}"
             sealed = self._budget.release(self._name, key, self._cost, produce, self._agreed)
             spent = self._budget.spent(self._cost.delta, self._name)
-        if self._memory and player.memory:  # Only now, or a crash could leave two trainings under one charge.
-            write(self._memory, safetensors.torch.save({name: kept.clone() for name, kept in player.memory.items()}))
+        if self._memory and (kept := player.kept()):  # Only now, or a crash could leave two trainings under one charge.
+            write(self._memory, safetensors.torch.save(kept))
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)
         log.info("round %d: %s submitted, at epsilon %.3f", current.number, self._member.name, spent)
 
@@ -183,7 +183,8 @@ def local_peers(
     folder: Path | None = None,
 ) -> list[Peer]:
     """The plan's peers at these places. With a `seed`, their rounds repeat exactly, and have no privacy."""
-    everyone, public, peers = players(plan, task, federation.network, seed), Public(federation, models=3), []
+    everyone, peers = players(plan, task, federation.network, seed), []
+    public = Public(federation, models=3, reports=plan.training.rounds)  # One after another, they may read them all.
     for place, key in keys.items():
         holder = everyone[everyone[place].seat.holder].seat
         budget, memory = budget_of(holder.place, holder), folder and folder / f"peer-{place + 1}.safetensors"

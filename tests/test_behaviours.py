@@ -205,7 +205,8 @@ def test_the_prober_keeps_a_shape_that_shows_evidence_and_turns_one_that_shows_t
         (lambda turn: turn.base[1:], "shape of turn.base"),
         (lambda turn: Offer(turn.base, bid=float("nan")), "bids nan"),
         (lambda turn: Offer(turn.base, records=0), "claims 0 records"),
-        (lambda turn: None, "should give a tensor"),
+        (lambda turn: None, "should give a tensor.*gave NoneType"),
+        (lambda turn: turn.memory.update(count=1) or turn.base, "only tensors in turn.memory"),
     ],
 )
 def test_a_behaviour_that_breaks_the_protocol_is_named(act, words):
@@ -213,6 +214,14 @@ def test_a_behaviour_that_breaks_the_protocol_is_named(act, words):
     behaviour.act = act
     with pytest.raises(BadInput, match=words):
         loop.play(replace(loop.players[0], behaviour=behaviour))
+
+
+def test_a_behaviour_with_a_misnamed_method_is_not_run_as_an_honest_peer(tmp_path):
+    source = "from fedledger.plugins import Behaviour\nclass Mine(Behaviour):\n    def update(self, turn): ...\n"
+    (tmp_path / "mine.py").write_text(source)
+    plan = make_plan({"local": {"peers": 2, "behaviours": {"mine.py:Mine": 1}}}, tmp_path / "plan.toml")
+    with pytest.raises(BadInput, match="should define act or joins"):
+        players(plan, Toy(), Network(Joined(3)))
 
 
 def test_a_learner_stays_while_it_pays_and_otherwise_only_tries_again_now_and_then():

@@ -152,6 +152,15 @@ def test_a_restart_keeps_a_behaviours_memory_and_its_past(world, tmp_path):
     peer = hosted(w)[0]
     earned = w.history.members[peer.address].earned_wei / 1e18
     assert earned > 0 and sum(past.profit for past in peer.past()) == pytest.approx(earned - 2 * 0.50004)
+    assert [past.cost for past in hosted(w, folder=tmp_path)[-1].past()] == [0.5, 0]  # It trained only once.
+
+
+def test_peers_in_one_process_read_each_report_once(world):
+    w = world()
+    play(w, peers := hosted(w))
+    play(w, peers)
+    assert [len(peer.past()) for peer in peers] == [2] * 4
+    assert peers[0]._public.lines.cache_info().misses == 2
 
 
 def test_running_statistics_may_change_far_more_than_weights(world):
