@@ -74,8 +74,8 @@ def _honest(tables: Tables) -> Iterator[Measure]:
     yield Measure(
         "least_pay",
         "Least pay of an honest peer, over the mean of those of its size",
-        "Among honest peers with the same number of records.",
-        tables.values((alike["min"] / alike["mean"]).groupby(RUN).min()),
+        "Among honest peers with the same number of records. It is 0 where none of them was paid.",
+        tables.values((alike["min"] / alike["mean"]).fillna(0).groupby(RUN).min()),
         mark=1,
         worst="lowest",
         bounds=(0, 1),
@@ -225,7 +225,7 @@ def _switches(tables: Tables) -> Iterator[Measure]:
                 | {
                     "shares": name in ("copy", "split"),
                     "gain": profit - usual,
-                    "ratio": profit / usual if usual > 0 else None,
+                    "ratio": profit / usual if usual > 0 else np.inf if profit > 0 else None,
                 }
             )
     if not rows:

@@ -63,6 +63,17 @@ def test_a_cheat_that_takes_all_the_pay_is_not_hidden(summary):
     assert means(found, "cheats_pay") == {"noise": math.inf}
 
 
+def test_a_run_in_which_honest_work_does_not_pay_is_not_dropped(summary):
+    found = summary("seeds = [0, 1]", lambda run: played(*[{"earned": run.plan.local.seed}] * 2))
+    assert found.loc["least_pay", "mean"] == 0.5
+
+    def play(run):
+        return played({}, *({"behaviour": name, "profit": name == "copy"} for name in run.plan.local.cast[1:]))
+
+    found = summary("local.behaviours = [{ honest = 1 }, { copy = 2 }]\n[local]\npeers = 1", play, save=True)
+    assert found.loc["identities_gain", "mean"] == math.inf
+
+
 def test_a_sweep_in_which_every_run_failed_still_has_its_report(summary, tmp_path):
     assert summary("seeds = [0, 1]", lambda run: Failure("<broken>"), save=True).empty
     assert "seed = 1: &lt;broken&gt;" in (tmp_path / "report.html").read_text()
