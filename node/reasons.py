@@ -23,7 +23,7 @@ LEFT_OUT: dict[Verdict, str] = {
 SHOWN: dict[str, tuple[str, ...]] = {
     "evidence": (
         "The update predicted the validation labels",
-        "The update showed nothing new beyond chance",
+        "The update showed too little beyond chance, or the peer's latest ones worked against the model",
         "The update pointed away from the validation labels",
     ),
     "equal": ("The update counted like every other",),
@@ -46,15 +46,14 @@ SHOWN: dict[str, tuple[str, ...]] = {
 }
 UNKNOWN_SCORER = "The scorer found for the update", "The scorer gave it no evidence", "The scorer found against it"
 
-# For each rule: what a weight of 0 means. A report rounds the weights.
+# For each rule: what a weight of 0 means.
 WEIGHTLESS = {
-    "trust": "It was left out of the model, since it or the last few worked against the model.",
-    "median": "Next to none of its values was a median, so it had no part in the model.",
-    "trimmed-mean": "Next to all of its values were trimmed, so it had no part in the model.",
+    "trust": "It was left out of the model, since it or the peer's earlier ones worked against the model.",
+    "median": "None of its values was a median, so it had no part in the model.",
+    "trimmed-mean": "All of its values were trimmed, so it had no part in the model.",
     "krum": "It was left out of the model, since Krum takes only the most central update.",
     "multi-krum": "It was left out of the model, as one of the least central updates.",
     "cosine": "It was left out of the model, since its direction was too far from the others'.",
-    "quality": "Its quality was so low that it had next to no weight in the model.",
 }
 
 
@@ -102,7 +101,7 @@ def _judgement(plan: Plan, finalized: Round, report: Report, line: Line) -> Iter
     elif is_reference(plan.pay.payout):  # It may have taken the weight before the rule saw the update.
         yield "It had no weight in the model."
     else:
-        yield WEIGHTLESS.get(plan.aggregation.rule, "It had next to no weight in the model.")
+        yield WEIGHTLESS.get(plan.aggregation.rule, "It had no weight in the model.")
 
 
 def _evidence(scorer: str, count: int, report: Report, line: Line) -> str:

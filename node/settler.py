@@ -185,7 +185,7 @@ def _report(current: Round, findings: Mapping[str, Finding], outcome: Outcome, m
                 records=finding.update.records if finding.update else 0,
                 bid=finding.update.bid if finding.update else 0.0,
                 evidence=share.evidence,
-                weight=round(share.weight, 6),
+                weight=round(share.weight, 6) or float(f"{share.weight:.1g}"),  # 0 says that it was left out.
             )
         )
     return Report(

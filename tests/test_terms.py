@@ -30,6 +30,13 @@ def test_the_cases_cover_everything_but_the_rules_that_other_tests_run():
     ]
 
 
+def test_a_peer_with_very_little_weight_is_not_told_that_it_was_left_out(world, monkeypatch):
+    monkeypatch.setattr(RULES["trust"], "combine", lambda rule, inputs: inputs.average([1e-8, 1, 1, 1]))
+    w = world()
+    w.finish_round()
+    assert not any("left out" in entry.reason for entry in w.ledger().round(1).peers)
+
+
 @pytest.mark.parametrize(("rule", "scorer", "payout"), CASES)
 def test_a_federation_runs_passes_its_audit_and_explains_itself(world, rule, scorer, payout):
     w = world(f"aggregation.rule={rule}", f"aggregation.scorer={scorer}", f"pay.payout={payout}", "training.rounds=2")
