@@ -41,7 +41,9 @@ def check(
     refuse_data(source)
     if screen and not files:
         raise BadInput("--screen needs the FILE to screen, after the plan.")
-    plan, task, own = _invited(source, files, overrides, code) if _is_invite(source) else _planned(source, overrides)
+    plan, task, own = (
+        _invited(source, files, overrides, code) if _is_invite(source) else _planned(source, files, overrides)
+    )
 
     from ..node.founder import revealed
 
@@ -49,6 +51,8 @@ def check(
     if json:
         return print_json({"reveals": reveals, "files": checked})
     lines = [] if files else [*reveals, "The plan can be published."]
+    if not (checked or plan.task.is_public):
+        lines += [f"Its labels mean {plan.task.problem}. No peer's records were read: `run` and `join` do that first."]
     for each in checked:
         people = f" of {each.people:,} people" if each.people else ""
         lines += [f"{each.file} fits the plan: {each.records:,} records{people}."]
@@ -64,16 +68,18 @@ def _is_invite(source: Path) -> bool:
         raise BadInput(f"cannot read {source}: {error.strerror}.") from None
 
 
-def _planned(source: Path, overrides: list[str] | None) -> tuple["Plan", "Task", list[Path]]:
+def _planned(source: Path, files: list[Path] | None, overrides: list[str] | None) -> tuple["Plan", "Task", list[Path]]:
     from ..planfile import load_plan
 
     plan = load_plan(source, overrides or ())
 
     from ..learning.tasks import load_task
+    from ..network.preflight import preflight
     from ..node.founder import prepare, resolve
 
-    task = load_task(plan := resolve(plan))
-    prepare(plan, task)
+    # Without [local] data it may be an owner's plan, whose peers' records are elsewhere.
+    plan = preflight(plan, lambda _: None) if plan.local.data and not files else resolve(plan)
+    prepare(plan, task := load_task(plan))
     own = [plan.path(name) for name in (plan.task.validation, plan.task.test, *plan.local.data) if name]
     return plan, task, own
 

@@ -297,6 +297,24 @@ def test_a_threshold_decides_between_two_classes(table, regression, own, folder)
             fedledger.predict(file, home=model.home.path, threshold=threshold)
 
 
+def test_a_models_module_is_a_copy_on_the_cpu(own):
+    model, x = fedledger.load_model(home=own.home.path), torch.randn(5, 4)
+    assert torch.allclose(model.module(x), own.outputs(2, x), atol=1e-5)
+    model.module.base.weight.zero_()
+    assert torch.equal(model.outputs(x), own.outputs(2, x))
+
+
+def test_check_refuses_what_a_run_would_and_says_what_it_has_not_read(folder):
+    plan = folder / "checked.toml"
+    plan.write_text('[task]\nname = "table"\nlabel = "outcome"\nvalidation = "validation.csv"')
+    assert "can be published" in run("check", plan)
+    assert "b.csv fits" in run("check", plan, "--set", 'local.data=["a.csv", "b.csv"]')
+    with refused("same as the validation data"):
+        run("check", plan, "--set", 'local.data=["a.csv", "validation.csv"]')
+    plan.write_text('[task]\nname = "task.py:make_task"\n[privacy]\nmode = "off"')
+    assert "mean classification. No peer's records were read" in run("check", plan)
+
+
 def test_a_long_result_is_one_table(table, folder, tmp_path):
     pd.concat([pd.read_csv(folder / "new.csv")] * 1000).to_parquet(tmp_path / "long.parquet")
     words = "predict", tmp_path / "long.parquet", "--home", table.home.path

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -13,8 +14,7 @@ from ..common import code
 from ..common.errors import BadInput
 from ..common.files import Unreadable
 from ..learning.records import Inputs
-from ..learning.tasks import Task, load_task
-from ..learning.tasks.seeding import seeded
+from ..learning.tasks import Task, load_task, network_of
 from ..learning.weights import Network
 from ..node.card import Card
 from ..plan import Plan
@@ -33,11 +33,14 @@ class Model:
     personal: str | None = None
     """The name of the peer whose own it is."""
 
-    @property
+    @cached_property
     def module(self) -> nn.Module:
-        """With the weights loaded, in evaluation mode."""
-        self.network.load(self.weights)
-        return self.network.module.eval()
+        """The user's own copy, on the CPU and in evaluation mode."""
+        copy, base = network_of(self.task), self.network.base()
+        copy.module.load_state_dict(self.network.state_dict(self.weights))
+        for name, tensor in copy.base().items():  # With the buffers that a state_dict omits.
+            tensor.copy_(base[name])
+        return copy.module.eval()
 
     def outputs(self, x: Inputs) -> Tensor:
         return self.network.outputs(self.weights, x)
@@ -54,8 +57,7 @@ class Model:
 
 def build(plan: Plan) -> tuple[Task, Network]:
     task = load_task(plan)
-    with seeded(0):
-        return task, Network(task.model())
+    return task, network_of(task)
 
 
 def read_model(path: Path, files: Iterable[Path] = ()) -> Model:
