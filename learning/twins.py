@@ -8,7 +8,9 @@ from torch import Tensor
 from .state import Update
 
 SAME, APART = 0.05, 0.15  # Squared distances, as shares of the usual one between an update and its nearest.
-FOLD = 4096  # Longer updates are summed down to this length, which keeps their distances roughly.
+# Longer updates are summed down to this length, which keeps their distances roughly. It is a prime, since the rows of
+# a last layer add up to nothing.
+FOLD = 4093
 
 
 def count(updates: Sequence[Update], trained: int) -> list[float]:

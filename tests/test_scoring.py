@@ -86,10 +86,11 @@ def test_regression_is_scored_the_same_in_any_unit_and_its_statistic_is_standard
     [
         (torch.arange(49) % 2, "has 49 records"),
         ((torch.arange(100) < 2).long(), "2 of its 100 records .* about 500 records"),
+        (torch.arange(100.0) * 1e8, "as large as 9.9e"),
         (torch.ones(100), "0 of its 100 records"),
     ],
 )
-def test_a_validation_set_that_is_too_small_is_refused(y, cause):
+def test_a_validation_set_that_cannot_score_is_refused(y, cause):
     with pytest.raises(BadInput, match=cause):
         adequacy.check(Records(torch.zeros(len(y), 1), y))
 
