@@ -93,15 +93,24 @@ def override(given: dict[str, Any], setting: str) -> Iterator[str]:
     if not (key and equals):
         yield f"--set {show(setting)} should have the form KEY=VALUE, as in --set privacy.epsilon=2."
         return
-    *path, last = key.split(".")
-    for name in path:
-        if not isinstance(given.get(name), dict):
-            given[name] = {}
-        given = given[name]
     try:
-        given[last] = tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
-        given[last] = text  # The shell has usually taken the quotes off.
+        value = text  # The shell has usually taken the quotes off.
+    put(given, key, value)
+
+
+def put(tables: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key. A behaviour's name may hold dots, and a bare count stays its count."""
+    *path, last = key.split(".")
+    if of_behaviour := path[:2] == ["local", "behaviours"] and len(path) > 2:
+        name = ".".join(path[2:])
+        path, last = (path[:2], f"{name}.{last}") if code.is_reference(f"{name}.{last}") else ([*path[:2], name], last)
+    for depth, name in enumerate(path):
+        if not isinstance(tables.get(name), dict):
+            tables[name] = {"count": tables[name]} if of_behaviour and depth == 2 and name in tables else {}
+        tables = tables[name]
+    tables[last] = value
 
 
 def _stray(given: Mapping[str, Any]) -> Iterator[str]:
@@ -189,6 +198,8 @@ def _explain(name: str, error: ErrorDetails) -> str:
     setting = f"[{name}] {'.'.join(part for part in error['loc'] if isinstance(part, str))} = {show(value)}"
     if isinstance(cause, Unknown):
         return f"{setting} is not known. {cause}"
+    if error["type"] == "dict_type":
+        return f"{setting}: it should be a table, as in {{ noise = 1 }}."
     if error["type"] == "literal_error":
         return f"{setting} is not known. {suggest(value, _choices(section.model_fields[key].annotation))}"
     return f"{setting}: {error['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}."

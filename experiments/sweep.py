@@ -14,9 +14,8 @@ from pydantic import Field, ValidationError
 
 from ..common.errors import BadInput
 from ..plan import SECTIONS, LocalPlan
-from ..plan.local import Group
 from ..plan.section import Section, show, suggest
-from ..planfile import make_plan, override, read_tables
+from ..planfile import make_plan, override, put, read_tables
 
 MAX_RUNS = 5000
 MAX_ENTRIES = 1_000_000
@@ -233,16 +232,7 @@ def _changes(case: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 def _changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     tables = deepcopy(dict(base))
     for key, value in changes.items():
-        *path, last = key.split(".", 2)  # A behaviour's name may hold dots.
-        behaviour, _, field = last.rpartition(".")
-        if path == ["local", "behaviours"] and behaviour and field in Group.model_fields:
-            path, last = [*path, behaviour], field
-        table = tables
-        for depth, name in enumerate(path):
-            if not isinstance(table.get(name), dict):
-                table[name] = {"count": table[name]} if depth == 2 and name in table else {}
-            table = table[name]
-        table[last] = deepcopy(value)
+        put(tables, key, deepcopy(value))
     return tables
 
 

@@ -38,6 +38,15 @@ def test_overrides_win_and_reach_into_tables(load):
     assert (plan.privacy.epsilon, plan.local.split, plan.local.cast[3:]) == (1, ["dirichlet:0.5"], ["noise", "noise"])
 
 
+@pytest.mark.parametrize("name", ["scaled", "mine.py:Mine"])
+def test_an_override_names_any_behaviour_and_keeps_its_count(load, tmp_path, name):
+    (tmp_path / "mine.py").touch()
+    group = load(CLEAN, f"local.behaviours.{name}=2", f"local.behaviours.{name}.strength=3").local.behaviours[name]
+    assert (group.count, group.strength) == (2, 3)
+    with pytest.raises(BadInput, match="should be a table"):
+        load(CLEAN, f"local.behaviours={name}")
+
+
 def test_money_is_exact_and_the_default_pool_covers_a_run(load):
     pay = load("[pay]\nreward_per_halving = 0.1\nstake = 0.3").pay
     assert (pay.pool_wei, pay.stake) == (7 * WEI // 10, Decimal("0.3"))
