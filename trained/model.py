@@ -15,6 +15,7 @@ from ..common.errors import BadInput
 from ..common.files import Unreadable
 from ..learning.records import Inputs
 from ..learning.tasks import Task, load_task, network_of
+from ..learning.tasks.start import restore, tensors_in
 from ..learning.weights import Network
 from ..node.card import Card
 from ..plan import Plan
@@ -64,12 +65,10 @@ def read_model(path: Path, files: Iterable[Path] = ()) -> Model:
     """An exported or a personal model. The file names a task's code by its hash, and `files` are the user's copies."""
     try:
         with safe_open(path, "pt") as file:
-            about = file.metadata() or {}
-            state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is no dict.
+            about, (state, others) = file.metadata() or {}, tensors_in(file)
         if "card" not in about:
             raise BadInput(f"{path} has no model card. Give a file that `fedledger export` wrote.")
         card = Card.decode(about["card"].encode())
-        others = safetensors.torch.load(base64.b64decode(about["buffers"])) if "buffers" in about else {}
     except (OSError, ValueError, SafetensorError, Unreadable) as error:
         cause, fix = str(error).rstrip("."), "Give the .safetensors that `fedledger export` wrote."
         raise BadInput(f"{path} cannot be read as an exported model: {cause}. {fix}") from None
@@ -77,12 +76,5 @@ def read_model(path: Path, files: Iterable[Path] = ()) -> Model:
         state = {name.removeprefix(PERSONAL): tensor for name, tensor in state.items()}
     code.adopt_files(card.plan.code, files)
     task, network = build(card.plan)
-    try:
-        network.module.load_state_dict(state)
-        for name, tensor in others.items():
-            network.module.get_buffer(name).copy_(tensor)
-    except (RuntimeError, AttributeError) as error:
-        raise BadInput(f"{path} does not fit its task's model. {' '.join(str(error).split())[:600]}") from None
-    if not (weights := network.weights()).isfinite().all():
-        raise BadInput(f"{path} has weights that are not finite.")
-    return Model(card, task, network, weights, about.get("personal"))
+    restore(network.module, state, others, str(path))
+    return Model(card, task, network, network.weights(), about.get("personal"))

@@ -10,7 +10,7 @@ from typing import Any
 import safetensors.torch
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from torch import nn
+from torch import Tensor, nn
 
 from ...common.errors import BadInput
 from ...plan import LocalPlan, Plan
@@ -39,19 +39,27 @@ def with_its_schema(plan: LocalPlan, path: Path) -> LocalPlan:
 
 def load_start(module: nn.Module, path: Path) -> None:
     with _opened(path) as file:
-        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is no dict.
-        # An export carries the buffers that a state_dict omits, since they may have been drawn at random.
-        others = (file.metadata() or {}).get("buffers")
-        buffers = safetensors.torch.load(base64.b64decode(others)) if others else {}
+        state, buffers = tensors_in(file)
+    restore(module, state, buffers, f"[task] start: {path}")
+
+
+def tensors_in(file: Any) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """An open export's state_dict, and the buffers that one omits, which may have been drawn at random."""
+    others = (file.metadata() or {}).get("buffers")
+    state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is no dict.
+    return state, safetensors.torch.load(base64.b64decode(others)) if others else {}
+
+
+def restore(module: nn.Module, state: dict[str, Tensor], buffers: dict[str, Tensor], what: str) -> None:
     try:
         module.load_state_dict(state)
         for name, buffer in buffers.items():
             module.get_buffer(name).copy_(buffer)
     except (RuntimeError, AttributeError) as error:
-        cause = " ".join(str(error).split())[:600]
-        raise BadInput(f"[task] start: {path} does not fit the task's model. {cause}") from None
-    if not all(weight.isfinite().all() for weight in module.parameters()):
-        raise BadInput(f"[task] start: {path} has weights that are not finite.")
+        raise BadInput(f"{what} does not fit the task's model. {' '.join(str(error).split())[:600]}") from None
+    running = (buffer for name, buffer in module.named_buffers() if name.rpartition(".")[2].startswith("running_"))
+    if not all(tensor.isfinite().all() for tensor in (*module.parameters(), *running)):
+        raise BadInput(f"{what} has weights that are not finite.")
 
 
 @contextmanager
