@@ -8,6 +8,7 @@ app = typer.Typer(
     help="Train one model across organisations, with privacy, contribution scores and pay that anyone can audit.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    suggest_commands=False,  # Click does that too.
 )
 for group, commands in {
     "On one machine": [new.new, run.run, experiment.experiment, ledger.serve],
