@@ -7,6 +7,7 @@ answered from a cache, and those that only feed other such parts are skipped.
 # pyright: reportPrivateImportUsage=false
 
 import random
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -122,8 +123,8 @@ class Features:
             first = _watch(model, three, parts)
         with shaken(model):
             self._set_mode(True)
-            dice = _dice(device)
-            second = _watch(model, [part[rows] for part in three], parts, lambda: _dice(device) == dice)
+            with _undrawn(device) as undrawn:
+                second = _watch(model, [part[rows] for part in three], parts, undrawn)
 
             def is_steady(part: nn.Module) -> bool:
                 pairs = zip(tree_leaves(first.get(part)), tree_leaves(second[part]), strict=False)
@@ -170,10 +171,28 @@ def _made_up(part: Tensor) -> Tensor:
     return values if part.is_floating_point() else torch.ones_like(values, dtype=part.dtype)
 
 
-def _dice(device: torch.device) -> tuple:
-    """It changes with every random draw."""
-    on_gpu = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
-    return random.getstate(), torch.get_rng_state().numpy().tobytes(), on_gpu
+@contextmanager
+def _undrawn(device: torch.device) -> Iterator[Callable[[], bool]]:
+    """Whether nothing random has been drawn yet.
+
+    Python's draws are watched in this thread alone, since Raft's timers and a websocket's pings move its generator too.
+    """
+
+    def dice() -> tuple:
+        on_gpu = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+        return len(draws), torch.get_rng_state().numpy().tobytes(), on_gpu
+
+    def spy(_: Any, event: str, called: Any) -> None:
+        if event == "c_call" and isinstance(getattr(called, "__self__", None), random.Random):
+            draws.append(called)
+
+    draws: list[Callable] = []
+    first, profiler = dice(), sys.getprofile()
+    sys.setprofile(spy)
+    try:
+        yield lambda: dice() == first
+    finally:
+        sys.setprofile(profiler if callable(profiler) else None)
 
 
 def _blank(kind: type, sample: Tensor) -> Tensor:

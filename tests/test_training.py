@@ -2,6 +2,8 @@
 
 import copy
 import math
+import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -251,7 +253,19 @@ class Seldom(nn.Module):
         return x.flip(1) if self.training and torch.rand(()) < 0.01 else x
 
 
-@pytest.mark.parametrize("before", [nn.Dropout, lambda: nn.Linear(4, 4), Seldom])
+class Tossed(nn.Module):
+    def forward(self, x):
+        return x.flip(1) if self.training and random.uniform(0, 1) < 1e-9 else x
+
+
+def test_a_draw_in_another_thread_leaves_the_cache_on():
+    model = nn.Sequential(Counted(4, 6), nn.Linear(6, 3))
+    with ThreadPoolExecutor() as pool:
+        model.register_forward_pre_hook(lambda *_: pool.submit(random.random).result() and None)
+        assert Network(model).staged(data().x)[0] is not model
+
+
+@pytest.mark.parametrize("before", [nn.Dropout, lambda: nn.Linear(4, 4), Seldom, Tossed])
 def test_a_frozen_part_whose_input_changes_is_not_cached(before):
     network, x = Network(nn.Sequential(before(), Counted(4, 6), nn.Linear(6, 3))), data().x
     assert network.staged(x)[0] is network.module
