@@ -5,6 +5,7 @@ It comes from one hospital, and is dealt to the sites at random.
 """
 
 from pathlib import Path
+from typing import Any
 
 from compare import Example, main
 from sklearn.datasets import load_breast_cancer
@@ -14,8 +15,8 @@ ROWS = PEERS | {"validation": 80, "test": 174}
 
 
 def make(folder: Path, seed: int) -> Example:
-    table, benign = load_breast_cancer(return_X_y=True, as_frame=True)
-    table = table.assign(diagnosis=benign.map({0: "malignant", 1: "benign"})).sample(frac=1, random_state=seed)
+    cancer: Any = load_breast_cancer(as_frame=True)
+    table = cancer.data.assign(diagnosis=cancer.target_names[cancer.target]).sample(frac=1, random_state=seed)
     for name, rows in ROWS.items():
         table[:rows].to_csv(folder / f"{name}.csv", index=False)
         table = table[rows:]

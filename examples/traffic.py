@@ -1,6 +1,6 @@
 """Sixteen roadside sensors learn to forecast the next hour's traffic, with an LSTM and attention.
 
-The data is generated: rush hours, quieter weekends, drifting demand and counting noise, in thousands of vehicles an hour.
+The data is generated: rush hours, quieter weekends, drifting demand and counting noise. Counts are in thousands.
 """
 
 from pathlib import Path
@@ -17,17 +17,23 @@ HOURS = 8  # What a forecast looks back on.
 WIDTH = 12
 
 
-class Summary(nn.Module):
-    """An LSTM's last state, beside the mean of all its states by how well they match that one."""
+class Forecaster(nn.Module):
+    """The last count times a factor: the usual one for that hour, corrected by attention over an LSTM's states."""
 
     def __init__(self) -> None:
         super().__init__()
         self.lstm, self.query = nn.LSTM(4, WIDTH, batch_first=True), nn.Linear(WIDTH, WIDTH, bias=False)
+        self.usual, self.correction = nn.Embedding(48, 1), nn.Linear(WIDTH, 1, bias=False)
+        for layer in self.usual, self.correction:
+            nn.init.zeros_(layer.weight)  # It starts by repeating the last count.
 
     def forward(self, x: Tensor) -> Tensor:
-        states, _ = self.lstm(x)
+        log_count, hour, weekend = x.unbind(2)
+        angle = 2 * torch.pi * hour / 24
+        states, _ = self.lstm(torch.stack([log_count, angle.sin(), angle.cos(), weekend], 2))
         attention = (states * self.query(states[:, -1:])).sum(2, keepdim=True).softmax(1)
-        return torch.cat([states[:, -1], (attention * states).sum(1), x[:, -1]], 1)
+        usual = self.usual((hour + 24 * weekend)[:, -1].long())
+        return torch.exp(log_count[:, -1:] + 2 * usual + self.correction((attention * states).sum(1)))
 
 
 def windows(random: np.random.Generator, road: np.ndarray, days: int) -> tuple[Tensor, Tensor]:
@@ -39,9 +45,7 @@ def windows(random: np.random.Generator, road: np.ndarray, days: int) -> tuple[T
     usual = size * (0.1 + np.where(weekend, 0.9 * noon, 0.6 * noon + morning * early + evening * late))
     drift = np.convolve(random.normal(0, 0.05, len(time)), 0.9 ** np.arange(24))[: len(time)]
     count = random.poisson(1000 * usual * np.exp(drift)) / 1000
-    angle = 2 * np.pi * hour / 24
-    # Fixed constants scale the counts. A sensor's own mean would be outside the privacy guarantee.
-    x = torch.tensor(np.stack([2 * (count - 0.7), np.sin(angle), np.cos(angle), weekend], 1), dtype=torch.float32)
+    x = torch.tensor(np.stack([np.log(count), hour, weekend], 1), dtype=torch.float32)
     return x[:-1].unfold(0, HOURS, 1).mT.contiguous(), torch.tensor(count[HOURS:, None], dtype=torch.float32)
 
 
@@ -57,14 +61,14 @@ def make(folder: Path, seed: int) -> Example:
         torch.save((torch.cat(x), torch.cat(y)), path)
 
     task = fedledger.Task(
-        model=lambda: nn.Sequential(Summary(), nn.Linear(2 * WIDTH + 4, 1)),
+        model=lambda: nn.Sequential(Forecaster()),
         data=lambda site: torch.load(site.path),
         validation=lambda: torch.load(validation),
         test=lambda: torch.load(test),
         loss=nn.MSELoss(),
     )
-    private = {"rounds": 15, "steps": 4, "batch": 128, "lr": 1.0, "clip": 0.5, "schedule": "cosine"}
-    plain = {"rounds": 40, "steps": 8, "batch": 64, "lr": 0.04, "optimiser": "adam", "schedule": "cosine"}
+    private = {"rounds": 15, "steps": 4, "batch": 512, "lr": 4.0, "clip": 0.15, "schedule": "cosine"}
+    plain = {"rounds": 20, "steps": 8, "batch": 64, "lr": 0.02, "optimiser": "adam", "schedule": "cosine"}
     return Example(task, peers, validation, test, ["mae", "rmse"], private, plain)
 
 

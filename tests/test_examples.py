@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 RUNS = "federation at epsilon 4", "federation without DP"
@@ -52,10 +53,11 @@ def test_fraud_is_caught_far_above_chance(example):
     assert report["gain_for_smallest"] == pytest.approx(private - smallest)
 
 
-def test_traffic_counts_a_lower_error_as_better(example):
-    report = example("traffic", "--json", DAYS=[3, 10, 14])
+def test_traffic_beats_repeating_the_last_count(example, tmp_path):
+    report = example("traffic", "--json", "--keep", tmp_path / "kept", DAYS=[3, 10, 14])
+    x, y = torch.load(tmp_path / "kept" / "test.pt")
     errors = {row: metrics["mae"] for row, metrics in report["metrics"].items()}
-    assert errors[RUNS[1]] < 0.25 and errors["pooled"] < 0.25  # The mean count is off by 0.4.
+    assert max(errors[row] for row in (*RUNS, "pooled")) < 0.8 * (x[:, -1, :1].exp() - y).abs().mean()
     assert report["gain_for_smallest"] == pytest.approx(errors["smallest peer alone"] - errors[RUNS[0]])
 
 
