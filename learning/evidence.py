@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from .agreement import Agreement
-from .likelihood import Fit
+from .likelihood import Fit, calibrate
 from .state import RECENT, State, Update
 
 CHANCE, LUCK = 0.5, 0.25  # Off each statistic comes the larger of a constant and this share of the median update's.
 AIMED = 3.0  # Evidence counts in full once the aim is this many standard deviations above a random direction's.
+LEARNT = 0.05  # A model that explains less of the loss than this has nothing that an update could undo.
 AGAINST = 2.0  # Evidence against an update counts only beyond this many, of both kinds.
 
 
@@ -84,7 +85,9 @@ def _conduct(state: State, updates: Sequence[Update], agree: Agreement) -> tuple
         rows.append((test.statistic, float(learnt @ fit.plain(change).flatten() / size), test.damage))
     statistics, growths, damages = zip(*rows, strict=True)
     statistics = agree("an update's statistic", statistics, slack=0.02)
-    growths = agree("an update's effect on the outputs", growths, slack=1e-3)
+    blind = calibrate(torch.zeros_like(base.logits), base.validation.y).loss
+    knows = agree.one("what the model has learnt", 1 - fit.loss / (blind + 1e-30), slack=1e-3) > LEARNT
+    growths = agree("an update's effect on the outputs", growths, slack=1e-3) if knows else [0.0] * len(updates)
     damages = agree("an update's damage", damages, slack=1e-3)
     contrary = zip(_below(statistics, 1.0), _below(growths, 0.025), strict=True)
     return [one + other for one, other in contrary], damages

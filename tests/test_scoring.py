@@ -109,3 +109,13 @@ def test_fedadam_takes_the_papers_steps_and_its_moments_are_checked_and_audited(
             w.federation.weights(w.current.base), base + 0.1 * mean / (square.sqrt() + 1e-3), atol=1e-5
         )
     assert w.audit().ok
+
+
+def test_undoing_a_random_first_model_is_no_ground_for_suspicion():
+    toy = Toy()
+    first = toy.state.base.moved(torch.randn(toy.network.size).mul(0.01))
+    first = first.moved(-2 * first.weights) if first.fit.slopes[0] > 0 else first  # It knows nothing.
+    toy.state = replace(toy.state, models={0: first})
+    idle = {f"idle-{i}": torch.zeros(toy.network.size) for i in range(4)}
+    shares = toy.advance(toy.updates(honest=4, undoing=toy.train() - 3 * first.weights, **idle)).shares
+    assert all(share.score > 0 and share.weight > 0.1 for peer, share in shares.items() if peer not in idle)
