@@ -6,7 +6,7 @@ python benchmarks/tables.py FOLDER
 import sys
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ behaviours = { noise = 1, flip-labels = 1 }
 def table(case: str, rows: int, seed: int) -> pd.DataFrame:
     """Two that scikit-learn carries. The others are generated: twelve numbers, one of them skewed, and a category."""
     if load := {"breast cancer": datasets.load_breast_cancer, "diabetes": datasets.load_diabetes}.get(case):
-        return load(as_frame=True).frame.sample(rows, random_state=seed)
+        return cast(Any, load(as_frame=True)).frame.sample(rows, random_state=seed)
     rng = np.random.default_rng(seed)
     x, group = rng.normal(size=(rows, 12)), rng.choice(list("abcde"), rows, p=[0.4, 0.3, 0.15, 0.1, 0.05])
     x[:, 1] += 0.5 * x[:, 2]
@@ -83,13 +83,15 @@ def main() -> None:
     rows = []
     for seed in SEEDS:
         folder = Path(sys.argv[1]) / str(seed)
-        results = fedledger.run_experiment(write(seed, folder), folder / "out", overrides=[f"sweep.seeds=[{seed}]"])
+        results: Any = fedledger.run_experiment(
+            write(seed, folder), folder / "out", overrides=[f"sweep.seeds=[{seed}]"]
+        )
         if len(results.failures):
             print(results.failures.to_string(), file=sys.stderr)
         for (cell, case, mode), peers in results.peers.groupby(["cell", "case", "privacy.mode"]):
             rounds = results.peer_rounds[results.peer_rounds["cell"] == cell]
             rows.append({"case": case, "privacy": mode} | figures(peers, rounds))
-    print(pd.DataFrame(rows).groupby(["case", "privacy"]).mean().round(3).to_string())
+    print(pd.DataFrame(rows).pivot_table(index=["case", "privacy"]).to_string(float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":

@@ -38,12 +38,15 @@ class Child:
     def wait_for(self, ready: Callable[[], T | None], timeout_s: float = 60) -> T:
         """The first value other than None that `ready` gives."""
         deadline = time.monotonic() + timeout_s
-        while (value := ready()) is None:
-            self.check()
+        while True:
+            ended = self.process.poll() is not None  # Asked first, since its end may be what makes it ready.
+            if (value := ready()) is not None:
+                return value
+            if ended:
+                self.check()
             if time.monotonic() > deadline:
                 raise FedledgerError(f"{self.name} was not ready after {timeout_s:g} s. See {self.log}.")
             time.sleep(0.01)
-        return value
 
 
 @contextmanager
