@@ -2,9 +2,9 @@
 
 from ..common.errors import BadInput
 from .records import Records
+from .weights import MAX_OUTPUT
 
 MIN_RECORDS = 50
-MAX_LABEL = 1e9  # Outputs are cut there.
 MIN_UNUSUAL = 10  # Records whose label is not the commonest. Nearly all evidence comes from these.
 
 
@@ -15,8 +15,10 @@ def check(validation: Records) -> None:
             f"the validation set is too small to score with: it has {count} records, and pay would follow luck. "
             f"Give it at least {MIN_RECORDS}."
         )
-    if (largest := float(validation.y.abs().max())) > MAX_LABEL:
-        raise BadInput(f"a label is as large as {largest:g}, and scoring takes up to {MAX_LABEL:g}. Use a larger unit.")
+    if (largest := float(validation.y.abs().max())) > MAX_OUTPUT:
+        raise BadInput(
+            f"a label is as large as {largest:g}, and scoring takes up to {MAX_OUTPUT:g}. Use a larger unit."
+        )
     unusual = count - int(validation.y.unique(dim=0 if validation.y.dim() > 1 else None, return_counts=True)[1].max())
     if unusual < MIN_UNUSUAL:
         more = f", which at this rate takes about {-(-MIN_UNUSUAL * count // unusual):,} records" if unusual else ""

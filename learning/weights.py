@@ -19,6 +19,8 @@ from .records import Inputs, arguments, chunks
 
 FROZEN_FORMAT = 1
 
+MAX_OUTPUT = 1e9  # Outputs are cut there, so no label may be larger.
+
 
 class WrongTensors(Unreadable):
     """A sound safetensors file whose names, shapes or types are not the model's."""
@@ -122,7 +124,7 @@ class Network:
         """The logits, one row for each record. They are finite whatever the weights."""
         model, x, size = self._to_score(weights, x)
         outputs = torch.cat([call(model, feed(model, part)) for part in chunks(x, size)])
-        return outputs.to("cpu", torch.float32).nan_to_num_().clamp_(-1e9, 1e9)
+        return outputs.to("cpu", torch.float32).nan_to_num_().clamp_(-MAX_OUTPUT, MAX_OUTPUT)
 
     def pull_back(self, weights: Tensor, x: Inputs, slopes: Tensor) -> Tensor:
         """The gradient in the trainable weights of a function whose gradient in the outputs is `slopes`."""

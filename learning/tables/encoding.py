@@ -6,13 +6,13 @@ from torch import Tensor
 
 from ...common.errors import BadInput
 from ...plan.section import show, suggest
+from ..weights import MAX_OUTPUT
 from .numbers import bounds, read_numbers
 from .schema import NORM, Category, Number, Schema
 from .sheet import Sheet
 from .spelling import MISSING, UNKNOWN, name_key, places
 
 FURTHEST = 5.0  # A number counts as at most this many scales from its centre.
-MAX_LABEL = 1e9
 MAX_VALUES = 2**29
 
 
@@ -49,7 +49,7 @@ def targets(sheet: Sheet, name: str) -> np.ndarray:
     (y,) = read_numbers(sheet, [name])
     sheet.refuse(name, np.isnan(y), "is no label. Fill it in, or remove the row.")
     sheet.refuse(name, bounds(sheet, name), "is only a bound, and a label must be exact. Give a number.")
-    sheet.refuse(name, abs(y) >= MAX_LABEL, f"is too large. Use a unit in which labels stay below {MAX_LABEL:,.0f}.")
+    sheet.refuse(name, abs(y) >= MAX_OUTPUT, f"is too large. Use a unit in which labels stay below {MAX_OUTPUT:,.0f}.")
     return y
 
 
