@@ -43,24 +43,24 @@ class Network:
         for part in module.modules():
             if isinstance(part, nn.Embedding | nn.EmbeddingBag):
                 part.sparse = False
-        self._shapes = {name: list(weight.shape) for name, weight in module.named_parameters() if weight.requires_grad}
+        self.shapes = {name: list(weight.shape) for name, weight in module.named_parameters() if weight.requires_grad}
         self.trained = sum(weight.numel() for weight in trainable(module))
         """How many of the vector's numbers are trainable weights."""
         for name, buffer in module.named_buffers():
             part, own = self._home(name)
             if own.startswith("running_") and buffer.is_floating_point() and part not in self._frozen:
-                self._shapes[name] = list(buffer.shape)
-        self._homes = [self._home(name) for name in self._shapes]
+                self.shapes[name] = list(buffer.shape)
+        self._homes = [self._home(name) for name in self.shapes]
         self._sizes = [tensor.numel() for tensor in self._moving()]
         self.size = sum(self._sizes)
-        self.max_file_bytes = _room(dict(zip(self._shapes, (4 * size for size in self._sizes), strict=True)))
+        self.max_file_bytes = _room(dict(zip(self.shapes, (4 * size for size in self._sizes), strict=True)))
         self.max_frozen_bytes = _room({name: tensor.nbytes for name, tensor in self.base().items()})
         self._features = Features(module, self.set_mode)
 
     def base(self) -> dict[str, Tensor]:
         """The tensors that training leaves alone."""
         named = chain(self.module.named_parameters(), self.module.named_buffers())
-        return {n: t.detach() for n, t in named if n not in self._shapes and not n.endswith("num_batches_tracked")}
+        return {n: t.detach() for n, t in named if n not in self.shapes and not n.endswith("num_batches_tracked")}
 
     def frozen_file(self) -> bytes | None:
         return (
@@ -153,16 +153,16 @@ class Network:
 
     def encode(self, weights: Tensor, header: str) -> bytes:
         """The same weights and header give the same bytes. That needs one metadata key: several come in any order."""
-        parts = zip(self._shapes.items(), weights.split(self._sizes), strict=True)
+        parts = zip(self.shapes.items(), weights.split(self._sizes), strict=True)
         tensors = {name: part.view(shape).numpy() for (name, shape), part in parts}
         return safetensors.numpy.save(tensors, {"fedledger": header})
 
     def decode(self, tensors: Mapping[str, Mapping]) -> Tensor:
         """The flat vector for the tensors that `parse` found."""
         found = {name: (tensor["dtype"], tensor["shape"]) for name, tensor in tensors.items()}
-        if found != {name: ("F32", shape) for name, shape in self._shapes.items()}:
+        if found != {name: ("F32", shape) for name, shape in self.shapes.items()}:
             raise WrongTensors("the file's tensors are not the model's")
-        return torch.cat([torch.frombuffer(tensors[name]["data"], dtype=torch.float32) for name in self._shapes])
+        return torch.cat([torch.frombuffer(tensors[name]["data"], dtype=torch.float32) for name in self.shapes])
 
 
 def _stay_flat() -> None:
