@@ -9,7 +9,7 @@ import pytest
 from fedledger.common import cid
 from fedledger.common.access import Access
 from fedledger.common.errors import FedledgerError
-from fedledger.hosts.member import Member, Rewritten
+from fedledger.hosts.member import Member, Rewritten, Seen
 from fedledger.ledger import wallet as wallets
 from fedledger.ledger import watch as watches
 from fedledger.ledger.contract import Contract
@@ -384,6 +384,8 @@ def test_a_federation_outlasts_a_reorganisation_and_stops_at_a_rewritten_round(t
         second_round = newest.history().position[0]
         rpc.call("anvil_setIntervalMining", 1)
         finish(deployment, rounds=3)
+        for name in "owner", "agg-1":  # A replica that was not needed for the quorum may be a poll behind.
+            until(lambda name=name: Member(tmp_path / name).load("seen.json", Seen).round == 3)
 
         rpc.call("anvil_reorg", rpc.number("eth_blockNumber") - second_round, [])
         for name in "owner", "agg-1":
