@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -17,30 +18,47 @@ from ..learning.policies import Always, Decision, Past, Published, View
 from ..learning.population import Seat
 from ..learning.records import Records
 from ..learning.tasks import Task
-from ..ledger.history import Round
+from ..ledger.history import History, Round
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
 from ..plan import WEI, LocalPlan
 from ..privacy.budget import Budget
 from ..privacy.randomness import Randomness
-from .documents import Line, Report, read
+from .documents import Report, read
 from .federation import Federation
 from .trainer import Trainer
 from .updates import header_for, pack
 
 log = logging.getLogger(__name__)
 
+LOOK_S = 1.0  # Between the stages of a round, only its operator can make a peer due.
+
 
 class Public:
-    """The latest models and reports, fetched once for all the peers in a process."""
+    """The latest models, and what reports say of the peers in a process. Each is fetched once, when it is needed."""
 
-    def __init__(self, federation: Federation, models: int = 1, reports: int = 1) -> None:
+    def __init__(self, federation: Federation, models: int = 1) -> None:
         self.weights = lru_cache(maxsize=models)(federation.weights)
-        self._blobs = federation.blobs
-        self.lines = lru_cache(maxsize=reports)(self._lines)
+        self._blobs, self._history = federation.blobs, federation.history
+        self._published: dict[str, list[Published]] = {}
+        self._read = 0
 
-    def _lines(self, report: str) -> dict[str, Line]:
-        return {line.peer: line for line in read(self._blobs, report, Report).lines}
+    def enrol(self, peer: str) -> None:
+        """Before any report is read."""
+        self._published[peer] = []
+
+    def published(self, peer: str) -> list[Published]:
+        for done in self._history.rounds[self._read :]:
+            if done.result is None:
+                break
+            ours = self._published.keys() & done.submissions.keys()
+            for line in read(self._blobs, done.result.report, Report).lines if ours else ():
+                if line.peer in ours:
+                    pay = done.paid_wei.get(line.peer, 0) / WEI
+                    entry = Published(done.number, line.records, line.bid, line.evidence, line.weight, pay)
+                    self._published[line.peer].append(entry)
+            self._read = done.number
+        return self._published[peer]
 
 
 class Peer:
@@ -67,7 +85,8 @@ class Peer:
         if budget is None and player.seed is None:
             raise BadInput("a peer needs a privacy budget.")
         self._budget, self._public, self._memory = budget, public or Public(federation), memory
-        self._member, self._published, self._read = self._history.members[self.address], list[Published](), 0
+        self._member, self._updates, self._counted = self._history.members[self.address], 0, 0
+        self._public.enrol(self.address)
         if memory and memory.exists():
             player.restore(safetensors.torch.load(memory.read_bytes()))
 
@@ -132,7 +151,7 @@ class Peer:
             return pack(self._federation, current, header, sent.change)
 
         if self._budget is None:
-            rounds = 1 + sum(self.address in earlier.submissions for earlier in self._history.rounds)
+            rounds = 1 + self._updates_before(current)
             sealed, spent = produce(), replace(self._cost, steps=rounds * self._cost.steps).epsilon
         else:
             key = f"{current.number}:{current.base}"
@@ -148,15 +167,13 @@ class Peer:
             raise BadInput(f"{self.player.seat.behaviour} asks for the model after round {number}, and there is none.")
         return self._history.model(number)
 
+    def _updates_before(self, current: Round) -> int:
+        uncounted, self._counted = self._history.rounds[self._counted : current.number - 1], current.number - 1
+        self._updates += sum(self.address in earlier.submissions for earlier in uncounted)
+        return self._updates
+
     def _recall(self) -> list[Published]:
-        for done in self._history.finalized[self._read :]:
-            if done.result and self.address in done.submissions:
-                line, pay = self._public.lines(done.result.report)[self.address], done.paid_wei.get(self.address, 0)
-                self._published.append(
-                    Published(done.number, line.records, line.bid, line.evidence, line.weight, pay / WEI)
-                )
-            self._read = done.number
-        return self._published
+        return self._public.published(self.address)
 
 
 def _honest(federation: Federation, records: Records, bid: float) -> Player:
@@ -184,7 +201,7 @@ def local_peers(
 ) -> list[Peer]:
     """The plan's peers at these places. With a `seed`, their rounds repeat exactly, and have no privacy."""
     everyone, peers = players(plan, task, federation.network, seed), []
-    public = Public(federation, models=3, reports=plan.training.rounds)  # One after another, they may read them all.
+    public = Public(federation, models=3 if plan.local.behaviours else 1)  # Some behaviours look back.
     for place, key in keys.items():
         holder = everyone[everyone[place].seat.holder].seat
         budget, memory = budget_of(holder.place, holder), folder and folder / f"peer-{place + 1}.safetensors"
@@ -198,9 +215,25 @@ def attend(
     """Run any number of peers in this thread, until the federation ends. `tick` is called between their steps."""
     history = federation.history
     while history.ended is None:
+        stage, again_at = _stage(history), time.monotonic() + LOOK_S
         first = len(history.rounds) % max(1, len(peers))  # If time is short, not always the same ones miss out.
-        busy = True
-        with watch.racing():
-            busy = any(peer.step() for peer in (*peers[first:], *peers[:first]))
-        watch.wait(0 if busy else 1)
-        tick()
+        for peer in (*peers[first:], *peers[:first]):
+            while _step(watch, peer):
+                watch.wait(0)
+                tick()
+        while True:  # Others' submissions wake this thread, and are no reason to ask every peer again.
+            watch.wait(max(0, again_at - time.monotonic()) if _stage(history) == stage else 0)
+            tick()
+            if _stage(history) != stage or time.monotonic() >= again_at:
+                break
+
+
+def _stage(history: History) -> tuple[int, bool, bool]:
+    return len(history.rounds), history.current is None or history.current.closed, history.ended is None
+
+
+def _step(watch: Watch, peer: Peer) -> bool:
+    """After a lost race, the peer is asked again."""
+    with watch.racing():
+        return peer.step()
+    return True

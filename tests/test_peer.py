@@ -1,5 +1,7 @@
 import math
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from fedledger import FedledgerError
 from fedledger.learning.tasks import load_task
 from fedledger.learning.weights import Network, parse
 from fedledger.node.federation import terms_of
-from fedledger.node.peer import Peer, local_peers
+from fedledger.node.peer import Peer, attend, local_peers
 from fedledger.node.trainer import cost_of
 from fedledger.node.updates import UpdateHeader, examine
 from fedledger.privacy.budget import Budget, BudgetSpent
@@ -155,12 +157,30 @@ def test_a_restart_keeps_a_behaviours_memory_and_its_past(world, tmp_path):
     assert [past.cost for past in hosted(w, folder=tmp_path)[-1].past()] == [0.5, 0]  # It trained only once.
 
 
-def test_peers_in_one_process_read_each_report_once(world):
+def test_peers_in_one_process_read_each_report_once(world, monkeypatch):
     w = world()
     play(w, peers := hosted(w))
     play(w, peers)
+    monkeypatch.setattr(w.blobs, "get", get := Mock(wraps=w.blobs.get))
     assert [len(peer.past()) for peer in peers] == [2] * 4
-    assert peers[0]._public.lines.cache_info().misses == 2
+    assert [call.args[0] for call in get.mock_calls] == [done.result.report for done in w.history.finalized]
+
+
+def test_a_round_fetches_one_model_for_all_and_nothing_for_peers_that_sit_out(world, monkeypatch):
+    for w, models in (world(), 1), (world("local.peers=0", "local.behaviours={late=3}"), 0):
+        monkeypatch.setattr(w.blobs, "get", get := Mock(wraps=w.blobs.get))
+        base = w.current.base
+        assert all(peer.step() for peer in hosted(w))
+        assert [call.args[0] for call in get.mock_calls] == [base] * models
+
+
+def test_a_round_asks_each_peer_twice_however_many_events_it_brings(monkeypatch):
+    monkeypatch.setattr("fedledger.node.peer.LOOK_S", math.inf)
+    history, events = Mock(ended=None, rounds=[1], current=Mock(closed=False)), iter(range(200))
+    watch = Mock(racing=nullcontext, wait=lambda _: next(events, None) is None and setattr(history, "ended", ""))
+    peers = [Mock(step=Mock(side_effect=[True, False])) for _ in range(100)]
+    attend(Mock(history=history), watch, peers)
+    assert {peer.step.call_count for peer in peers} == {2}
 
 
 def test_running_statistics_may_change_far_more_than_weights(world):
