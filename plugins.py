@@ -1,6 +1,7 @@
-"""What a user's own behaviour, policy, rule, scorer or payout imports. See docs/plugins.md."""
+"""What a user's own behaviour, policy, codec, rule, scorer or payout imports. See docs/plugins.md."""
 
 from .learning.behaviours import Behaviour, Offer, Turn
+from .learning.codecs import Codec
 from .learning.inputs import RoundInputs, Step
 from .learning.payouts import Booking, Merits, Payout
 from .learning.policies import Decision, Policy, View
@@ -11,6 +12,7 @@ from .learning.scorers import Scorer
 __all__ = [
     "Behaviour",
     "Booking",
+    "Codec",
     "Decision",
     "Merits",
     "Offer",

@@ -41,7 +41,7 @@ class Tables:
 
 
 def analyse(tables: Tables) -> list[Measure]:
-    analyses = _participation, _fairness, _switches, _pay, _quality, _weights, _honest
+    analyses = _participation, _fairness, _switches, _pay, _quality, _weights, _honest, _traffic
     return [measure for analysis in analyses for measure in analysis(tables) if len(measure.values)]
 
 
@@ -147,6 +147,15 @@ def _quality(tables: Tables) -> Iterator[Measure]:
         )
     method = "The share of test records from other classes that the trigger turns into the attacker's class."
     yield Measure("backdoor", "Backdoor success", method, tables.values(tables.of_runs("backdoor")), **SHARE)
+
+
+def _traffic(tables: Tables) -> Iterator[Measure]:
+    for name, title, method in (
+        ("upload", "Uploads", "The sealed updates of all peers over the whole run."),
+        ("download", "Downloads", "The models that all peers fetched to train from, over the whole run."),
+    ):
+        megabytes = tables.values(tables.of_runs(f"{name}_bytes") / 1e6)
+        yield Measure(name, f"{title}, in MB", method, megabytes, "{:.3f}", bounds=POSITIVE)
 
 
 def _fairness(tables: Tables) -> Iterator[Measure]:

@@ -63,6 +63,9 @@ class _Cell:
         self._gas: dict[int, Counter[str]] = {}
         """By round and sender. Joining counts towards the first round, and withdrawing towards the last."""
         self._reports: list[Report] = []
+        self._downloads: Counter[int] = Counter()
+        """By round: the model, for each peer that sent an update and did not hold it. Here they share one copy."""
+        self._holds: dict[str, str] = {}
         chain.receipts.clear()
 
     def play(self) -> Row:
@@ -101,6 +104,9 @@ class _Cell:
         self._settler.follow(current.number)
         self._reports.append(read(self._blobs, result.report, Report))
         self._blobs.forget(*current.submissions.values())
+        size = len(self._blobs.get(current.base, self._federation.network.max_file_bytes))
+        self._downloads[current.number] = size * sum(self._holds.get(p) != current.base for p in current.submissions)
+        self._holds |= dict.fromkeys(current.submissions, current.base)
 
     def _send(self, function: str, *arguments: Any) -> None:
         self._contract.send(self._owner, function, *arguments, gas=200_000)
@@ -127,9 +133,11 @@ class _Cell:
             run["backdoor"] = success(material.network, weights, material.test)
         lines = [{line.peer: line for line in report.lines} for report in self._reports]
         entries = [list(self._entries(peer, lines)) for peer in self._peers]
+        rounds = list(map(self._round, history.finalized, self._reports))
+        run |= {name: sum(each[name] for each in rounds) for name in ("upload_bytes", "download_bytes")}
         return {
             "runs": [run],
-            "rounds": list(map(self._round, history.finalized, self._reports)),
+            "rounds": rounds,
             "peers": list(map(self._peer, self._peers, entries)),
             "peer_rounds": [entry for own in entries for entry in own],
         }
@@ -143,6 +151,8 @@ class _Cell:
             "progress": report.progress,
             "paid": sum(finalized.paid_wei.values()) / WEI,
             "gas": self._gas[finalized.number].total(),
+            "upload_bytes": sum(line.size_bytes for line in report.lines),
+            "download_bytes": self._downloads[finalized.number],
         }
 
     def _peer(self, peer: Peer, entries: list[Row]) -> Row:

@@ -9,7 +9,10 @@ from typing import Any, Literal
 import pandas as pd
 
 LISTED = 6  # An answer names each setting up to this many.
-SELF_NAMING = ("case", "local.behaviours", "local.split", "aggregation.rule", "aggregation.scorer", "pay.payout")
+SELF_NAMING = (
+    *("case", "local.behaviours", "local.split"),
+    *("aggregation.rule", "aggregation.scorer", "aggregation.codec", "pay.payout"),
+)
 
 
 @dataclass(frozen=True)

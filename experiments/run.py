@@ -90,7 +90,7 @@ def _identify(sweep: Sweep, perform: Any) -> list[Any]:
 
 
 def _inputs_name(plan: LocalPlan) -> str:
-    parts = filter(code.is_reference, (plan.aggregation.rule, plan.aggregation.scorer, plan.pay.payout))
+    parts = [*plan.aggregation.references, *plan.pay.references]
     step = f"{plan.aggregation.optimiser} {plan.aggregation.lr}"
     return " ".join([plan.model_dump_json(exclude={"aggregation", "pay", "round"}), step, *parts])
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from ..common.files import Document, Unreadable
+from ..learning.codecs.coder import Coder
 from ..learning.player import MAX_BID
 from ..learning.state import Update
 from ..learning.weights import WrongTensors, parse
@@ -14,6 +16,7 @@ from ..storage.blobs import TooLarge, Unavailable
 from ..storage.sealing import seal, unseal
 from .documents import Verdict
 from .federation import Federation
+from .residual import Residual
 
 MAX_CHANGE = 1e3  # Far above any training. Under `mean`, much more would drown others' updates in rounding errors.
 MAX_STATISTIC = 1e15  # Running statistics are in the data's own units, and a variance in their square.
@@ -47,28 +50,46 @@ def header_for(federation: Federation, current: Round, sender: str, records: int
     return UpdateHeader(**where, sender=sender, records=records, bid=bid)
 
 
-def pack(federation: Federation, current: Round, header: UpdateHeader, change: Tensor) -> bytes:
-    return seal(federation.network.encode(change, header.encode().decode()), federation.reader(current))
+def pack(
+    federation: Federation, current: Round, header: UpdateHeader, change: Tensor, residual: Residual | None = None
+) -> bytes:
+    """Under error feedback it drafts the next residual, which the caller confirms once these bytes may leave."""
+    coder = Coder(federation.plan, federation.network)
+    if not (residual and coder.codec.feedback):
+        return seal(coder.encode(change, header.encode().decode()), federation.reader(current))
+    data = coder.encode(change := residual.added_to(change), header.encode().decode())
+    sent = coder.decode(parse(data)[1])
+    # An update that will be left out leaves nothing behind to spoil the next.
+    lost = change - sent if _is_bounded(sent, federation.network.trained) else torch.zeros_like(change)
+    residual.draft(sealed := seal(data, federation.reader(current)), lost)
+    return sealed
 
 
 def examine(federation: Federation, current: Round, peer: str, reader_key: str, timeout_s: float) -> Finding:
     """Fetch and judge one submission. Whatever the peer sent, this gives a verdict."""
-    cid = current.submissions[peer]
+    cid, coder = current.submissions[peer], Coder(federation.plan, federation.network)
     try:
-        sealed = federation.blobs.get(cid, federation.network.max_file_bytes, timeout_s)
+        size = len(data := federation.blobs.get(cid, coder.max_file_bytes, timeout_s))
     except Unavailable as error:
         return Finding("too-large" if isinstance(error, TooLarge) else "missing", cause=str(error))
     try:
-        text, tensors = parse(unseal(sealed, reader_key))
+        data = unseal(data, reader_key)  # Under one name, so that the sealed copy is freed.
+        text, tensors = parse(data)
         header = UpdateHeader.decode(text.encode())
         if header.sender.lower() != peer.lower():
-            return Finding("copied", cid, len(sealed))
+            return Finding("copied", cid, size)
         if header != header_for(federation, current, peer, header.records, header.bid):
-            return Finding("stale", cid, len(sealed))
-        change = federation.network.decode(tensors)
+            return Finding("stale", cid, size)
+        change = coder.decode(tensors)
     except Unreadable as error:
-        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", cid, len(sealed))
-    if not (change[: federation.network.trained].abs().max() <= MAX_CHANGE and change.abs().max() <= MAX_STATISTIC):
-        return Finding("non-finite", cid, len(sealed))
+        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", cid, size)
+    if not _is_bounded(change, federation.network.trained):
+        return Finding("non-finite", cid, size)
     records = min(header.records, federation.history.members[peer].records)
-    return Finding("usable", cid, len(sealed), Update(peer, records, change, header.bid))
+    return Finding("usable", cid, size, Update(peer, records, change, header.bid))
+
+
+def _is_bounded(change: Tensor, trained: int) -> bool:
+    values = change.numpy()
+    parts = (values[:trained], MAX_CHANGE), (values[trained:], MAX_STATISTIC)
+    return all(-most <= part.min(initial=0) and part.max(initial=0) <= most for part, most in parts)

@@ -26,7 +26,11 @@ class Aggregation(Section):
     attackers: int | None = Field(default=None, ge=0, lt=MAX_PEERS // 2)
     """By default, a third of each round's updates."""
     min_cosine: float = Field(default=0.0, ge=-1, le=1)
-    codec: Literal["dense"] = "dense"
+    codec: Annotated[str, named("dense", "top-k", "int8", "sign")] = "dense"
+    keep: float = Field(default=0.05, gt=0, lt=0.5)
+    """The share of each tensor that top-k sends. Half would be as large as the whole."""
+    error_feedback: bool = True
+    """Whether top-k carries the rest into the next update, or scales what it sends up to the whole's norm."""
     optimiser: Literal["none", "adam"] = "none"
     lr: float = Field(default=0.01, gt=0, le=100)
     """Of the aggregators' optimiser."""
