@@ -26,6 +26,7 @@ from ..privacy.budget import Budget
 from ..privacy.randomness import Randomness
 from .documents import Report, read
 from .federation import Federation
+from .residual import Residual
 from .trainer import Trainer
 from .updates import header_for, pack
 
@@ -76,7 +77,8 @@ class Peer:
         """Raises `BudgetSpent` if the plan would take the budget past its ceiling.
 
         With records, it is honest, takes part in every round, and asks `bid` ether for each update. Only a seeded
-        player, which has no privacy to account for, goes without a budget. `memory` keeps its behaviour's.
+        player, which has no privacy to account for, goes without a budget. `memory` keeps its behaviour's,
+        and the codec's residual lies beside it.
         """
         self._federation, self._contract, self._history = federation, federation.contract, federation.history
         self._wallet = Wallet(self._contract.rpc, key)
@@ -87,6 +89,7 @@ class Peer:
         self._budget, self._public, self._memory = budget, public or Public(federation), memory
         self._member, self._updates, self._counted = self._history.members[self.address], 0, 0
         self._public.enrol(self.address)
+        self._residual = Residual(memory and memory.with_suffix(".residual"))
         if memory and memory.exists():
             player.restore(safetensors.torch.load(memory.read_bytes()))
 
@@ -148,7 +151,7 @@ class Peer:
                 lambda records, key: self._trainer.train(current.number, base, records, Randomness(key)),
             )
             header = header_for(self._federation, current, self.address, sent.records, sent.bid)
-            return pack(self._federation, current, header, sent.change)
+            return pack(self._federation, current, header, sent.change, self._residual)
 
         if self._budget is None:
             rounds = 1 + self._updates_before(current)
@@ -157,6 +160,7 @@ class Peer:
             key = f"{current.number}:{current.base}"
             sealed = self._budget.release(self._name, key, self._cost, produce, self._agreed)
             spent = self._budget.spent(self._cost.delta, self._name)
+        self._residual.confirm(sealed)
         if self._memory and (kept := player.kept()):  # Only now, or a crash could leave two trainings under one charge.
             write(self._memory, safetensors.torch.save(kept))
         self._contract.submit(self._wallet, current.number, self._federation.blobs.add(sealed), spent)

@@ -95,3 +95,5 @@ class Round(Section):
     min_peers: int = Field(default=2, ge=1, le=MAX_PEERS)
     tolerance: float = Field(default=1e-3, ge=1e-5, le=0.01)
     patience_s: float = Field(default=10, ge=0.5, le=86_400)
+    keep_updates: int | None = Field(default=None, ge=1, le=10**6)
+    """Updates are deleted once this many later rounds are finalized. By default none is."""

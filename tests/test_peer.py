@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fedledger import FedledgerError
+from fedledger.learning.codecs.coder import Coder
 from fedledger.learning.tasks import load_task
 from fedledger.learning.weights import Network, parse
 from fedledger.node.federation import terms_of
@@ -27,18 +28,22 @@ def opened(w, cid):
     return parse(unseal(w.blobs.get(cid, 10**6), w.keys.reader))
 
 
+def decoded(w, cid):
+    return Coder(w.plan, w.federation.network).decode(opened(w, cid)[1])
+
+
 def test_one_seed_and_one_data_set_give_different_updates(world, tmp_path):
     w, changes = world("privacy.mode=record"), []
     for index in 0, 1:
         torch.manual_seed(0)
-        changes.append(w.federation.network.decode(opened(w, submit(w, Budget(tmp_path / f"{index}"), index))[1]))
+        changes.append(decoded(w, submit(w, Budget(tmp_path / f"{index}"), index)))
     assert (changes[0] != changes[1]).float().mean() > 0.99
 
 
 def test_an_update_holds_only_the_weights_and_public_facts(world, tmp_path):
     w = world("privacy.mode=record")
     header, tensors = opened(w, submit(w, Budget(tmp_path / "budget")))
-    assert set(tensors) == {"1.weight", "1.bias"}
+    assert set(tensors) == {"whole"}
     assert set(dict(UpdateHeader.decode(header.encode()))) == {
         *("format", "chain", "contract", "round", "base", "sender", "records", "bid")
     }
@@ -107,7 +112,7 @@ def play(w, peers):
     assert current.closed
     w.finish_round()
     w.contract.refresh(w.federation.history)
-    return [w.federation.network.decode(opened(w, cid)[1]) for cid in current.submissions.values()]
+    return [decoded(w, cid) for cid in current.submissions.values()]
 
 
 def test_a_bid_reaches_the_report_and_a_negative_one_makes_the_update_unreadable(world, tmp_path):
