@@ -16,7 +16,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 class Task(Section):
     name: Annotated[Text, named("digits", "fashion-mnist", "table")] = "digits"
-    model: Literal["linear", "mlp", "cnn"] | None = None
+    model: Literal["linear", "mlp", "cnn", "histograms"] | None = None
     start: Text | None = None
     """An exported model, as the first one."""
     label: Text | None = None
@@ -58,7 +58,7 @@ DEFAULTS = {
         plain={"rounds": 10, "steps": 10, "batch": 64, "lr": 0.2},
     ),
     "fashion-mnist": Defaults(
-        models=("mlp", "cnn", "linear"),
+        models=("mlp", "cnn", "linear", "histograms"),
         peers=10,
         private={"rounds": 20, "steps": 12, "batch": 512, "lr": 2.0},
         plain={"rounds": 20, "steps": 91, "batch": 64, "lr": 0.1},

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import urllib.request
 import zlib
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from ...common.errors import FedledgerError
 from ...common.files import write
+from .histograms import SIZE, Whitening, histograms
 from .task import Images, Records, linear, mlp, pixels
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -32,6 +34,8 @@ class FashionMnist(Images):
         self._model = model
 
     def model(self) -> nn.Module:
+        if self._model == "histograms":
+            return linear(SIZE, 10)
         if self._model != "cnn":
             return (linear if self._model == "linear" else mlp)(784, 10)
         return nn.Sequential(
@@ -53,11 +57,20 @@ class FashionMnist(Images):
         return self._records("t10k", np.arange(10_000))
 
     def encode(self, raw: np.ndarray) -> Tensor:
-        return pixels(raw, 28, 255).div_(255).sub_(0.286).div_(0.353)
+        images = pixels(raw, 28, 255).div_(255)
+        return self._whiten(histograms(images)) if self._model == "histograms" else images.sub_(0.286).div_(0.353)
+
+    @cached_property
+    def _whiten(self) -> Whitening:
+        return Whitening(histograms(pixels(_images("train")[-HELD_OUT:], 28, 255).div_(255)))
 
     def _records(self, part: str, rows: np.ndarray) -> Records:
-        images, labels = _file(f"{part}-images-idx3")[16:].reshape(-1, 784), _file(f"{part}-labels-idx1")[8:]
-        return Records(self.encode(images[rows]), torch.from_numpy(labels[rows]).long())
+        labels = _file(f"{part}-labels-idx1")[8:]
+        return Records(self.encode(_images(part)[rows]), torch.from_numpy(labels[rows]).long())
+
+
+def _images(part: str) -> np.ndarray:
+    return _file(f"{part}-images-idx3")[16:].reshape(-1, 784)
 
 
 def _file(name: str) -> np.ndarray:
