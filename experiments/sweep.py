@@ -28,7 +28,7 @@ Name = Literal[
     "honest_left_out", "poison_left_out", "poison_kept_out", "backdoor",
     "accuracy", "accuracy_lost", "auc", "auc_lost", "rmse", "rmse_lost",
     "misplaced", "misplaced_overall", "misplaced_simply", "deviation_gain", "identities_gain",
-    "participation", "participation_overall", "participation_gain", "spend",
+    "participation", "participation_overall", "participation_gain", "spend", "upload", "download",
 ]  # fmt: skip
 """Of a measure."""
 Reference = Literal["alone", "shapley"]
