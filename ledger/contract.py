@@ -1,12 +1,10 @@
 """The client of one deployed Federation contract."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
-
-from eth_abi.exceptions import DecodingError
-from eth_utils.address import is_hex_address
 
 from ..common import cid
 from ..common.errors import BadInput
@@ -26,13 +24,13 @@ class Contract:
     """An event counts, and a transaction is done, once `confirmations` blocks lie on top of its own."""
 
     def __init__(self, rpc: Rpc, address: str, confirmations: int = 0) -> None:
-        if not is_hex_address(address):
+        if not re.fullmatch("(0[xX])?[0-9a-fA-F]{40}", address):
             raise BadInput(f"the contract's address should be 0x and 40 hexadecimal digits, not {address!r}.")
         self.rpc = rpc
         self.address: str = abi.checksummed(address)
         self.confirmations = confirmations
         self.logs = Logs(rpc, self.address, confirmations)
-        self.domain = Domain(rpc.number("eth_chainId"), self.address)
+        self.domain = Domain(rpc.chain_id, self.address)
         self.written = (0, 0)
         """The position of the last event that this client caused."""
 
@@ -60,32 +58,32 @@ class Contract:
     def first_block(self) -> int:
         try:
             return self.read("FIRST_BLOCK")[0]
-        except DecodingError:
+        except ValueError:
             raise self._absent() from None
         except Refused as refusal:
             if "revert" in str(refusal):
                 raise self._absent() from None
             raise ChainDown(f"the chain refuses to be read: {refusal}") from None
 
-    def history(self, events: Callable[[], list[Event]] | None = None) -> History:
+    def history(self, events: Callable[[], Iterable[Event]] | None = None) -> History:
         """From the confirmed events, or from those that `events` reads."""
         try:
-            found = events() if events else self.logs.between(self.first_block, self.logs.confirmed())
-        except (DecodingError, KeyError, ValueError):
+            found = iter(events() if events else self.logs.stream(self.first_block, self.logs.confirmed()))
+            if (first := next(found, None)) is None and self.confirmations:
+                raise ChainDown(f"the contract at {self.address} does not have {self.confirmations} confirmations yet.")
+            if first is None or first.name != "Created":
+                raise self._absent()
+            history = History(first)
+            for event in found:
+                history.apply(event)
+        except (KeyError, ValueError):
             raise self._absent() from None
-        if not found and self.confirmations:
-            raise ChainDown(f"the contract at {self.address} does not have {self.confirmations} confirmations yet.")
-        if not found or found[0].name != "Created":
-            raise self._absent()
-        history = History(found[0])
-        for event in found[1:]:
-            history.apply(event)
         return history
 
     def refresh(self, history: History) -> bool:
         """Bring a history up to date, and say whether it was not."""
         position = history.position
-        for event in self.logs.between(position[0], self.logs.confirmed()):
+        for event in self.logs.stream(position[0], self.logs.confirmed()):
             history.apply(event)
         return history.position != position
 

@@ -1,32 +1,26 @@
 """A round's result as the contract takes it, and the EIP-712 signatures on it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, Self
 
-from eth_account import Account
-from eth_account.messages import SignableMessage, encode_typed_data
-from eth_keys.exceptions import BadSignature
-from eth_utils.exceptions import ValidationError
+from eth_hash.auto import keccak
 from pydantic import AfterValidator, Field
 
 from ..common import cid
 from ..common.cid import Cid
 from ..common.files import Data
 from .abi import checksummed
+from .signing import Signer, signer_of
 
 HALVING = 10**9
 
 Address = Annotated[str, Field(pattern="^0x[0-9a-fA-F]{40}$"), AfterValidator(checksummed)]
 
-_TYPES = {
-    struct: [dict(zip(("type", "name"), field.split(), strict=True)) for field in fields.split(",")]
-    for struct, fields in {
-        "Result": "uint32 round,bytes model,bytes report,Score[] scores,Penalty[] penalties",
-        "Score": "address peer,int64 amount",
-        "Penalty": "address peer,bool slash",
-    }.items()
-}
+_SCORE, _PENALTY = "Score(address peer,int64 amount)", "Penalty(address peer,bool slash)"
+_RESULT = f"Result(uint32 round,bytes model,bytes report,Score[] scores,Penalty[] penalties){_PENALTY}{_SCORE}"
+_DOMAIN = "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
 
 
 class Result(Data):
@@ -58,27 +52,31 @@ class Domain:
     contract: str
 
     def sign(self, result: Result, key: str) -> bytes:
-        return bytes(Account.sign_message(_message(self, result), key).signature)
+        return Signer(key).sign(_digest(self, result))
 
     def signer(self, result: Result, signature: bytes) -> str | None:
         """Who signed, or None if the contract would not take the signature."""
-        if len(signature) != 65 or signature[64] not in (27, 28):
-            return None
-        try:
-            return Account.recover_message(_message(self, result), signature=signature)
-        except (BadSignature, ValidationError, ValueError):
-            return None
+        return signer_of(_digest(self, result), signature)
 
 
 @lru_cache(maxsize=8)
-def _message(domain: Domain, result: Result) -> SignableMessage:
+def _digest(domain: Domain, result: Result) -> bytes:
     number, model, report, scores, penalties = result.to_abi()
-    message = {
-        "round": number,
-        "model": model,
-        "report": report,
-        "scores": [{"peer": peer, "amount": amount} for peer, amount in scores],
-        "penalties": [{"peer": peer, "slash": slash} for peer, slash in penalties],
-    }
-    where = {"name": "fedledger", "version": "1", "chainId": domain.chain, "verifyingContract": domain.contract}
-    return encode_typed_data(where, _TYPES, message)
+    where = _struct(_DOMAIN, keccak(b"fedledger"), keccak(b"1"), domain.chain, int(domain.contract, 16))
+    body = _struct(_RESULT, number, keccak(model), keccak(report), _list(_SCORE, scores), _list(_PENALTY, penalties))
+    return keccak(b"\x19\x01" + where + body)
+
+
+def _list(kind: str, pairs: Iterable[tuple[str, int]]) -> bytes:
+    return keccak(b"".join(_struct(kind, int(peer, 16), value) for peer, value in pairs))
+
+
+def _struct(kind: str, *fields: int | bytes) -> bytes:
+    """EIP-712's `hashStruct`, of fields that are numbers or hashes."""
+    words = (field if isinstance(field, bytes) else field.to_bytes(32, signed=field < 0) for field in fields)
+    return keccak(_type_hash(kind) + b"".join(words))
+
+
+@cache
+def _type_hash(kind: str) -> bytes:
+    return keccak(kind.encode())

@@ -1,20 +1,18 @@
-"""JSON-RPC to an EVM node, through web3's provider but past its middleware, which costs ten times the call."""
+"""JSON-RPC to an EVM node."""
 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
-import requests
-from web3 import HTTPProvider
-from web3.types import RPCEndpoint
+from pydantic_core import from_json
 
 from ..common.access import Access
 from ..common.errors import BadInput, FedledgerError
+from .transports import Call, HttpError, transport
 
 BATCH = 200
-CONNECT_S = 10
 BUSY_PAUSES_S = (0.1, 0.2, 0.4, 0.8, 1.6)
 LOCAL_CLIENT = "fedledger"
 """How the local chain answers `web3_clientVersion`."""
@@ -40,17 +38,30 @@ class Rpc:
     def __init__(self, url: str, timeout_s: float = 60, access: Access | None = None) -> None:
         if not url.startswith(("http://", "https://")):
             raise BadInput(f"the chain's address should be a URL such as http://127.0.0.1:8545, not {url!r}.")
-        session = requests.Session()
-        session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")  # No proxy to loopback.
-        if access:
-            access.configure(session)
         self.url = url
         self._stranger = "the gateway does not know this member" if access else "the endpoint does not let us in"
-        options = {"timeout": (min(CONNECT_S, timeout_s), timeout_s)}
-        self._provider = HTTPProvider(url, options, session, exception_retry_configuration=None)
+        self._transport = transport(url, timeout_s, access)
+
+    @cached_property
+    def chain_id(self) -> int:
+        return self.number("eth_chainId")
+
+    @cached_property
+    def is_local(self) -> bool:
+        with suppress(Refused):
+            return self.call("web3_clientVersion") == LOCAL_CLIENT
+        return False
 
     def call(self, method: str, *params: Any) -> Any:
-        return _result(self._ask(self._provider.make_request, RPCEndpoint(method), list(params)))
+        return _result(self._ask((method, list(params))))
+
+    def batch(self, calls: list[Call]) -> list[Any]:
+        """The results of calls that travel together. The node may run them in any order."""
+        replies = self._ask(calls)
+        results = [_result(reply) for reply in (replies if isinstance(replies, list) else [replies])]
+        if len(results) != len(calls):
+            raise Refused(f"{len(calls)} calls got {len(results)} answers")
+        return results
 
     def number(self, method: str, *params: Any) -> int:
         return int(self.call(method, *params), 16)
@@ -63,43 +74,39 @@ class Rpc:
                 results.append(self.call(method, rest[0]))
                 continue
             try:
-                replies = self._ask(self._provider.make_batch_request, [(method, [param]) for param in rest])
-                results += [
-                    _result(reply) for reply in (replies if isinstance(replies, list) and replies else [replies])
-                ]
+                results += self.batch([(method, [param]) for param in rest])
             except Refused:
                 size = len(rest) // 2
         return results
 
-    def _ask(self, request: Any, *arguments: Any) -> Any:
+    def _ask(self, calls: Call | list[Call]) -> Any:
         pauses_s = iter(BUSY_PAUSES_S)
         while True:
             try:
-                return request(*arguments)
-            except requests.HTTPError as error:
-                response: Any = error.response
-                if response.status_code != 429 or (pause_s := next(pauses_s, None)) is None:
-                    return self._failed(response)
+                return self._transport.ask(calls)
+            except HttpError as error:
+                if error.status != 429 or (pause_s := next(pauses_s, None)) is None:
+                    return self._failed(error)
                 time.sleep(pause_s)
             except (OSError, ValueError) as error:
                 raise ChainDown(f"no EVM node answers at {self.url} ({_cause(error)}).") from None
 
-    def _failed(self, response: requests.Response) -> Any:
+    def _failed(self, error: HttpError) -> Any:
         """The JSON-RPC error that some nodes send under an HTTP error. Any other is raised."""
-        status = response.status_code
-        said = f"HTTP {status}: {' '.join(response.text[:400].split()) or response.reason}"
+        status, text = error.status, error.body[:400].decode(errors="replace")
+        said = f"HTTP {status}: {' '.join(text.split()) or error.reason}"
         if status in (401, 403):
             raise FedledgerError(f"{self._stranger} ({self.url}, {said}).")
         if status == 413:
             raise Refused(f"the request or its answer is too large ({said})")
         if status < 500 and status != 429:
             with suppress(ValueError):
-                return response.json()
+                return from_json(error.body)
         raise ChainDown(f"the chain at {self.url} is not available ({said}).")
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error's words, without the wrappers of requests and urllib3."""
+    """The innermost error's words, without the wrappers of the HTTP libraries."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return f"{type(error).__name__}: {error}"

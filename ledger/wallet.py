@@ -6,18 +6,14 @@ import threading
 import time
 from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
-from eth_account import Account
-from eth_account.messages import encode_defunct
-from eth_account.signers.local import LocalAccount
-from eth_keys.exceptions import BadSignature
-from eth_utils.exceptions import ValidationError
+from eth_hash.auto import keccak
 
 from ..common.errors import FedledgerError
 from . import abi
-from .rpc import LOCAL_CLIENT, ChainDown, Refused, Rpc
+from .rpc import ChainDown, Refused, Rpc
+from .signing import Signer, signer_of, text_digest
 
 POLL_S = 0.2
 STUCK_S = 30
@@ -44,17 +40,17 @@ def new_key() -> str:
 
 
 def address_of(key: str) -> str:
-    return Account.from_key(key).address
+    return Signer(key).address
 
 
 def sign_text(key: str, text: str) -> str:
-    return Account.sign_message(encode_defunct(text=text), key).signature.hex()
+    return Signer(key).sign(text_digest(text)).hex()
 
 
 def has_signed(address: str, text: str, signature: str) -> bool:
     try:
-        return Account.recover_message(encode_defunct(text=text), signature=bytes.fromhex(signature)) == address
-    except (BadSignature, ValidationError, ValueError):
+        return signer_of(text_digest(text), bytes.fromhex(signature)) == address
+    except ValueError:
         return False
 
 
@@ -69,7 +65,7 @@ def patience_s(confirmations: int) -> float:
 class Wallet:
     def __init__(self, rpc: Rpc, key: str) -> None:
         self._rpc = rpc
-        self._account = Account.from_key(key)
+        self._account = Signer(key)
         self._lock = threading.Lock()
         self._next: dict[str, int] | None = None
         self.address: str = self._account.address
@@ -86,9 +82,9 @@ class Wallet:
         try:
             # The odd gas keeps apart two processes that share a key and send the same thing at the same moment.
             limit = (gas or self._estimate(trial) * 5 // 4) + secrets.randbelow(4096)
-            transaction = {**fields, "value": value_wei, "gas": limit, "chainId": self._chain_id}
+            transaction = {**fields, "value": value_wei, "gas": limit, "chainId": self._rpc.chain_id}
             with self._lock:
-                local = self._is_local and not confirmations
+                local = self._rpc.is_local and not confirmations
                 receipt = self._send_local(transaction) if local else self._send(transaction, confirmations)
             if int(receipt["status"], 16) != 1:
                 self._rpc.call("eth_call", trial, "latest")  # Raises with the reason, which a receipt lacks.
@@ -99,16 +95,6 @@ class Wallet:
 
     def transfer(self, to: str, amount_wei: int, confirmations: int = 0) -> Receipt:
         return self.send(abi.checksummed(to), "0x", amount_wei, confirmations=confirmations)
-
-    @cached_property
-    def _chain_id(self) -> int:
-        return self._rpc.number("eth_chainId")
-
-    @cached_property
-    def _is_local(self) -> bool:
-        with suppress(Refused):
-            return self._rpc.call("web3_clientVersion") == LOCAL_CLIENT
-        return False
 
     def _estimate(self, trial: dict[str, Any]) -> int:
         with suppress(Refused):
@@ -157,7 +143,7 @@ class _Slot:
     is waited for, and outbid if it is stuck.
     """
 
-    def __init__(self, rpc: Rpc, account: LocalAccount, transaction: dict[str, Any]) -> None:
+    def __init__(self, rpc: Rpc, account: Signer, transaction: dict[str, Any]) -> None:
         self._rpc, self._account, self._transaction = rpc, account, transaction
         self._accepted: dict[str, str] = {}
         self._raise_at = time.monotonic() + STUCK_S
@@ -221,10 +207,10 @@ class _Slot:
                     raise
 
 
-def _sign(account: LocalAccount, transaction: Any) -> tuple[str, str]:
+def _sign(account: Signer, transaction: Any) -> tuple[str, str]:
     """A signed transaction's hash and bytes."""
-    signed = account.sign_transaction(transaction)
-    return signed.hash.to_0x_hex(), signed.raw_transaction.to_0x_hex()
+    raw = account.transaction(transaction)
+    return "0x" + keccak(raw).hex(), "0x" + raw.hex()
 
 
 def _mined_count(rpc: Rpc, address: str) -> int:

@@ -3,6 +3,8 @@
 import errno
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,16 +12,17 @@ from contextlib import contextmanager
 import psutil
 import pytest
 from eth_account import Account
-from eth_account.messages import _hash_eip191_message
+from eth_account.messages import _hash_eip191_message, encode_defunct, encode_typed_data
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedledger.common import cid
 from fedledger.common.files import Unreadable
 from fedledger.ledger.endpoint import METHODS
-from fedledger.ledger.results import Result, _message
+from fedledger.ledger.results import Result
 from fedledger.ledger.rpc import ChainDown, Refused, Rpc
-from fedledger.ledger.wallet import NoFunds, Wallet, address_of, balance_wei, new_key
+from fedledger.ledger.signing import Signer
+from fedledger.ledger.wallet import NoFunds, Wallet, address_of, balance_wei, has_signed, new_key, sign_text
 from fedledger.ledger.watch import Watch
 from fedledger.network.home import Home
 from fedledger.network.services import services
@@ -28,6 +31,15 @@ from support.world import World
 
 addresses = st.binary(min_size=20, max_size=20).map(lambda raw: "0x" + raw.hex())
 cids = st.binary(min_size=36, max_size=36).map(cid.from_bytes)
+keys = st.integers(1, 2**255).map(lambda number: f"0x{number:064x}")
+TYPES = {
+    struct: [dict(zip(("type", "name"), field.split(), strict=True)) for field in fields.split(",")]
+    for struct, fields in {
+        "Result": "uint32 round,bytes model,bytes report,Score[] scores,Penalty[] penalties",
+        "Score": "address peer,int64 amount",
+        "Penalty": "address peer,bool slash",
+    }.items()
+}
 results = st.builds(
     Result,
     round=st.integers(1, 2**32 - 1),
@@ -43,10 +55,43 @@ def contract(stack, tmp_path_factory):
     return World(stack, tmp_path_factory.mktemp("chain"), start=False).contract
 
 
-@given(results)
-def test_the_contract_and_the_eip_712_library_hash_a_result_alike(contract, result):
-    assert contract.read("digest", result.to_abi())[0] == _hash_eip191_message(_message(contract.domain, result))
+@given(results, keys)
+def test_the_contract_and_the_eip_712_library_hash_a_result_as_we_do(contract, result, key):
+    number, model, report, scores, penalties = result.to_abi()
+    scores = [{"peer": peer, "amount": amount} for peer, amount in scores]
+    penalties = [{"peer": peer, "slash": slash} for peer, slash in penalties]
+    fields = {"round": number, "model": model, "report": report, "scores": scores, "penalties": penalties}
+    where = {"name": "fedledger", "version": "1", "chainId": 31337, "verifyingContract": contract.address}
+    message = encode_typed_data(where, TYPES, fields)
+    assert contract.read("digest", result.to_abi())[0] == _hash_eip191_message(message)
+    assert contract.domain.sign(result, key) == Account.sign_message(message, key).signature
     assert Result.from_abi(*result.to_abi()) == result
+
+
+@given(keys, st.none() | keys, st.binary(max_size=300), st.lists(st.integers(0, 2**63), min_size=4, max_size=4))
+def test_transactions_are_signed_as_eth_account_signs_them(key, payee, data, numbers):
+    fields = dict(zip(("nonce", "gasPrice", "gas", "value"), numbers, strict=True), data="0x" + data.hex())
+    fields |= {"chainId": 1 + numbers[0] % 2**40} | ({"to": address_of(payee)} if payee else {})
+    assert Signer(key).transaction(fields) == Account.sign_transaction(fields, key).raw_transaction
+    assert address_of(key) == Account.from_key(key).address
+
+
+@given(keys, st.text())
+def test_texts_are_signed_as_eth_account_signs_them(key, text):
+    assert (signature := sign_text(key, text)) == Account.sign_message(encode_defunct(text=text), key).signature.hex()
+    assert has_signed(address_of(key), text, signature)
+    assert not has_signed(address_of(key), text + ".", signature) and not has_signed(address_of(key), text, "no")
+
+
+def test_web3_is_loaded_only_for_a_chain_elsewhere_and_leaves_the_recursion_limit(stack):
+    code = f"""
+import sys
+from fedledger.ledger import contract, endpoint, rpc, watch
+limit = sys.getrecursionlimit()
+for url in {stack.rpc!r}, {stack.rpc.replace("//", "//user:word@")!r}:
+    print(rpc.Rpc(url).chain_id, {{"web3", "eth_account"}} & set(sys.modules) != set(), sys.getrecursionlimit() == limit)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "31337 False True\n31337 True True\n"
 
 
 @given(results, st.binary(min_size=64, max_size=64), st.sampled_from([0, 27, 28]))
