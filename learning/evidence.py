@@ -1,17 +1,16 @@
 """The test of each update against the validation labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
 
 import torch
-from torch import Tensor
 
 from .agreement import Agreement
-from .likelihood import Fit, calibrate
-from .state import RECENT, State, Update
+from .likelihood import Fit
+from .state import RECENT, Model, State, Update
+from .trials import trials
 
 CHANCE, LUCK = 0.5, 0.25  # Off each statistic comes the larger of a constant and this share of the median update's.
 AIMED = 3.0  # Evidence counts in full once the aim is this many standard deviations above a random direction's.
@@ -32,31 +31,24 @@ class Reading:
 
 
 def read(state: State, updates: Sequence[Update], agree: Agreement) -> list[Reading]:
-    return list(map(Reading, _evidence(state, updates, agree), *_conduct(state, updates, agree)))
-
-
-def _evidence(state: State, updates: Sequence[Update], agree: Agreement) -> list[float]:
-    base, validation = state.base, state.base.validation
+    base, fit = state.base, state.base.fit
     earlier = [model.logits - base.logits for model in state.history[-RECENT:-1]]
-    known = Fit(torch.stack([base.logits, *earlier]), validation.y)
-    trained = validation.network.trained  # Running statistics, which follow, are taken as they come.
-    novel = _without_span(
-        [model.weights[:trained] for model in state.history], [m[:trained] for m in state.moments[:1]]
-    )
-    best = novel(validation.pull_back(base.weights, known.residual)[:trained]).double()
-    best *= len(best) ** 0.5 / (best.norm() + 1e-30)
-    statistics, aims = [], []
-    for update in updates:
-        new = novel(whole := update.change[:trained])
-        statistics.append(
-            known.test(base.moved(torch.cat([new, update.change[trained:]])).logits - base.logits).statistic
-        )
-        # The floor keeps what rounding leaves of a replayed step from having a direction.
-        aims.append(float(best @ new.double() / (new.norm() + 0.01 * whole.norm() + 1e-30)))
+    known = Fit(torch.stack([base.logits, *earlier]), base.validation.y)
+    learnt = fit.plain(base.logits).flatten()
+    size = learnt @ learnt + 1e-8 * base.logits.square().sum() + 1e-6 * fit.unit**2 * len(learnt)
+    rows = [
+        (known.test(new).statistic, aim, *fit.test(whole), float(learnt @ whole.flatten() / size))
+        for whole, new, aim in trials(state, updates, known.residual)
+    ]
+    statistics, aims, *conduct = zip(*rows, strict=True)
+    return list(map(Reading, _evidence(base, statistics, aims, agree), *_conduct(base, agree, *conduct)))
+
+
+def _evidence(base: Model, statistics: Sequence[float], aims: Sequence[float], agree: Agreement) -> list[float]:
     statistics = agree("an update's evidence", statistics, slack=0.02)
     # Within chance an aim decides nothing, and where a small model has no more to learn it is all rounding.
     aims = [0.0 if -AGAINST <= statistic <= CHANCE else aim for statistic, aim in zip(statistics, aims, strict=True)]
-    aims = agree("an update's aim", aims, slack=0.02 + 1e-3 * len(best) ** 0.5)
+    aims = agree("an update's aim", aims, slack=0.02 + 1e-3 * base.validation.network.trained**0.5)
     luck = LUCK * median(statistics)
     return [_coarse(_beyond_luck(statistic, aim, luck)) for statistic, aim in zip(statistics, aims, strict=True)]
 
@@ -74,20 +66,13 @@ def _coarse(value: float) -> float:
     return round(step * round(value / step), 1) + 0.0
 
 
-def _conduct(state: State, updates: Sequence[Update], agree: Agreement) -> tuple[list[float], list[float]]:
-    base, fit = state.base, state.base.fit
-    learnt = fit.plain(base.logits).flatten()
-    size = learnt @ learnt + 1e-8 * base.logits.square().sum() + 1e-6 * fit.unit**2 * len(learnt)
-    rows = []
-    for update in updates:
-        change = base.moved(update.change).logits - base.logits
-        test = fit.test(change)
-        rows.append((test.statistic, float(learnt @ fit.plain(change).flatten() / size), test.damage))
-    statistics, growths, damages = zip(*rows, strict=True)
+def _conduct(
+    base: Model, agree: Agreement, statistics: Sequence[float], damages: Sequence[float], growths: Sequence[float]
+) -> tuple[list[float], list[float]]:
     statistics = agree("an update's statistic", statistics, slack=0.02)
-    blind = calibrate(torch.zeros_like(base.logits), base.validation.y).loss
-    knows = agree.one("what the model has learnt", 1 - fit.loss / (blind + 1e-30), slack=1e-3) > LEARNT
-    growths = agree("an update's effect on the outputs", growths, slack=1e-3) if knows else [0.0] * len(updates)
+    learnt = 1 - base.fit.loss / (base.validation.blind_loss + 1e-30)
+    knows = agree.one("what the model has learnt", learnt, slack=1e-3) > LEARNT
+    growths = agree("an update's effect on the outputs", growths, slack=1e-3) if knows else [0.0] * len(growths)
     damages = agree("an update's damage", damages, slack=1e-3)
     contrary = zip(_below(statistics, 1.0), _below(growths, 0.025), strict=True)
     return [one + other for one, other in contrary], damages
@@ -98,12 +83,3 @@ def _below(values: Sequence[float], least: float) -> list[float]:
     middle = median(values)
     spread = max(least, 1.5 * median(abs(value - middle) for value in values))
     return [(min(0.0, middle) - value) / spread for value in values]
-
-
-def _without_span(models: Sequence[Tensor], others: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
-    """A function that takes from an update what the first model, the global steps and `others` explain."""
-    basis = torch.stack([models[0], *(after - before for before, after in pairwise(models)), *others])
-    basis = torch.nn.functional.normalize(basis, out=basis)
-    gram = (basis @ basis.T).double()
-    inverse = torch.linalg.inv(gram + 1e-4 * torch.eye(len(gram)))
-    return lambda change: change - (inverse @ (basis @ change).double()).float() @ basis

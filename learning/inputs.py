@@ -10,6 +10,7 @@ from ..plan import Plan
 from .agreement import Agreement
 from .evidence import Reading
 from .state import Model, Standing, State, Update
+from .vectors import slices
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class RoundInputs:
         """The step to the weighted mean of the clipped updates, or of those given. It has the same bits everywhere."""
         total = math.fsum(weights)
         shares = [weight / total for weight in weights]
-        change = torch.zeros_like(self.base.weights)
+        change = torch.zeros(len(self.base.vector))
         for update, share in zip(self.clipped if updates is None else updates, shares, strict=True):
-            if share:
-                change += update.change * share  # Two roundings. `add_(alpha=)` makes it one on some processors.
+            for part in slices(len(change)) if share else ():
+                change[part].add_(update.vector[part] * share)  # Two roundings. `alpha=` makes it one on some CPUs.
         return Step(self.base.moved(change), shares)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from torch import Tensor
-
 from ..plan import Plan
 from . import evidence, vetting
 from .agreement import Agreement
@@ -17,6 +15,7 @@ from .momentum import adam
 from .payouts import Merits
 from .standing import is_harmful, standings_after
 from .state import Memory, Model, State, Update, anchors_after
+from .vectors import Vector
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Share:
 @dataclass(frozen=True)
 class Outcome:
     model: Model
-    moments: tuple[Tensor, ...]
+    moments: tuple[Vector, ...]
     memory: Memory
     loss: float
     metrics: dict[str, float]
@@ -75,7 +74,7 @@ def settle(plan: Plan, number: int, state: State, updates: Sequence[Update], agr
     suspended = {peer for peer, share in shares.items() if share.harmful}
 
     memory = Memory(
-        anchors=anchors_after(memory.anchors, number, len(base.weights)),
+        anchors=anchors_after(memory.anchors, number, len(base.vector)),
         first_loss=first_loss,
         best_loss=min(best_loss, loss),
         # A suspended peer that the owner reinstates starts afresh.

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..common.files import Data
 from .likelihood import Fit, calibrate
-from .validation import Validation
+from .validation import Pass, Validation
+from .vectors import Vector
 
 MAX_RANK = 16
 RECENT = 3
@@ -39,12 +40,20 @@ class Memory(Data):
 
 @dataclass
 class Model:
-    weights: Tensor
+    vector: Vector
     validation: Validation
 
+    @property
+    def weights(self) -> Tensor:
+        return self.vector[:]
+
     @cached_property
+    def run(self) -> Pass:
+        return self.validation.run(self.weights)
+
+    @property
     def logits(self) -> Tensor:
-        return self.validation.logits(self.weights)
+        return self.run.logits
 
     @cached_property
     def fit(self) -> Fit:
@@ -59,7 +68,7 @@ class State:
     memory: Memory
     models: Mapping[int, Model]
     """The model after each anchor round."""
-    moments: tuple[Tensor, ...] = ()
+    moments: tuple[Vector, ...] = ()
     """Of the aggregators' optimiser."""
 
     @property
@@ -75,9 +84,14 @@ class State:
 class Update:
     peer: str
     records: int
-    change: Tensor
+    vector: Vector
     bid: float = 0.0
     """The price that the peer asks for it, in ether."""
+
+    @property
+    def change(self) -> Tensor:
+        """It may be read from disk each time."""
+        return self.vector[:]
 
 
 def anchors_after(anchors: list[int], number: int, size: int) -> list[int]:

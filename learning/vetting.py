@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
+
 from ..common.code import choose, load
 from ..common.errors import BadInput
 from ..plan import Plan
@@ -12,6 +14,7 @@ from .payouts import PAYOUTS, Booking, Payout
 from .rules import RULES, Rule
 from .scorers import SCORERS, Scorer
 from .state import Model
+from .vectors import norm
 
 MAX_NUMBER = 1e100  # Sums and products of a few of them stay finite.
 MAX_TOTAL_SCORE = 9e9  # The contract keeps a peer's sum in billionths, in 64 bits.
@@ -38,7 +41,7 @@ def favour(inputs: RoundInputs, given: Any) -> list[float]:
 
 
 def step(inputs: RoundInputs, given: Any) -> Step:
-    who, base = f"the rule {inputs.plan.aggregation.rule}", inputs.base.weights
+    who, base = f"the rule {inputs.plan.aggregation.rule}", inputs.base.vector
     if not isinstance(given, Step):
         raise BadInput(f"{who} should give a Step, such as inputs.average(weights), not {type(given).__name__}.")
     weights = _numbers(inputs, who, "weight", given.weights, 0, 1)
@@ -47,7 +50,7 @@ def step(inputs: RoundInputs, given: Any) -> Step:
     if not isinstance(given.model, Model):
         raise BadInput(f"{who} should make its model with inputs.base.moved(change).")
     model = given.model.weights
-    if (model.shape, model.dtype) != (base.shape, base.dtype) or not model.isfinite().all():
+    if (model.shape, model.dtype) != ((len(base),), torch.float32) or not math.isfinite(norm(model)):
         raise BadInput(f"{who} should give a model of {len(base):,} finite float32 values.")
     return Step(given.model, weights)
 

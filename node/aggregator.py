@@ -19,7 +19,7 @@ from ..ledger.results import Result
 from ..ledger.rpc import Refused
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
-from ..storage.blobs import StorageDown
+from ..storage.blobs import StorageDown, Unavailable
 from .federation import Federation
 from .settler import Settler
 
@@ -60,7 +60,8 @@ class Aggregator:
         self._key = key
         self._wallet = Wallet(self._contract.rpc, key)
         self._on_lead = on_lead
-        self.settler = Settler(federation, reader_keys)
+        self.settler = Settler(federation, reader_keys, cluster.folder.parent)
+        self._on_duty = True
         self._number, self._votes_heard, self._close_at, self._leading = 0, 0, 0.0, False
         self._early: dict[str, tuple[Result, bytes]] = {}
         self._ballot: Ballot[Result] | None = None
@@ -95,8 +96,8 @@ class Aggregator:
             return False
         if self._ballot is None or current.number != self._number:
             self._ballot = self._begin(current)
-        if peer := next((peer for peer in current.submissions if peer not in self.settler.findings), None):
-            self.settler.examine(current, peer)
+        if (self._on_duty or self._leading) and len(found := self.settler.findings) < len(current.submissions):
+            self.settler.examine(current, next(peer for peer in current.submissions if peer not in found))
             return True
         if not current.closed:
             self._close_if_late(current)
@@ -112,21 +113,25 @@ class Aggregator:
         self._number, self._votes_heard = current.number, 0
         # By this replica's own clock, so that peers get a whole deadline after everything was down.
         self._close_at = time.monotonic() + self._history.terms.deadline_s
-        on_duty, wary, me = True, False, self._wallet.address
+        self._on_duty, wary, me = True, False, self._wallet.address
         if current.number > 1 and (last := self._history.rounds[current.number - 2]).result:
-            on_duty = me in {self._contract.domain.signer(last.result, signature) for signature in last.signatures}
+            signers = {self._contract.domain.signer(last.result, signature) for signature in last.signatures}
+            self._on_duty = me in signers
             wary = bool(last.votes)
-        patience_s = self._federation.plan.round.patience_s
-        ballot: Ballot[Result] = Ballot(me, self._history.aggregators, current.number, patience_s, on_duty, wary)
+        replicas, patience_s = self._history.aggregators, self._federation.plan.round.patience_s
+        ballot: Ballot[Result] = Ballot(me, replicas, current.number, patience_s, self._on_duty, wary)
         for signer, (result, signature) in self._early.items():
             if result.round == current.number:
                 ballot.heard(signer, result, signature)
         return ballot
 
     def _keep(self, number: int) -> None:
-        """Move on to a finalized round. Its files are on disk since they were fetched, and one call pins them all."""
-        held = [finding.cid for finding in self.settler.findings.values() if finding.cid]
-        self._federation.blobs.pin(*held, *self.settler.follow(number))
+        """Move on to a finalized round, and pin its files. A quorum has checked them. A spare gets them only now."""
+        files = self.settler.follow(number)
+        try:
+            self._federation.blobs.pin(*files, timeout_s=self._federation.fetch_s * len(files))
+        except Unavailable as error:
+            log.warning("round %d: this replica has no copy of a file: %s", number, error)
 
     def _close_if_late(self, current: Round) -> None:
         due = self._close_at + (0 if self._leading else 1)

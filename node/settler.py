@@ -1,10 +1,10 @@
 """Settles rounds from the files on IPFS. Leader, follower and auditor all go through `Settler._settle`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..common.cid import Cid
 from ..common.errors import FedledgerError
@@ -13,6 +13,7 @@ from ..learning.agreement import Agreement, Mismatch
 from ..learning.settlement import Outcome, Share, settle
 from ..learning.state import Memory, Model, State
 from ..learning.validation import Validation
+from ..learning.vectors import Shelf, Vector
 from ..ledger.history import Round
 from ..ledger.results import HALVING, Result
 from ..storage.sealing import recipient_of, seal, unseal
@@ -45,37 +46,50 @@ class Settled:
 class Settler:
     """Works on one round at a time: the one after the round that `follow` was last given."""
 
-    def __init__(self, federation: Federation, reader_keys: str) -> None:
-        """`reader_keys` has a line for each key, since each replacement of an aggregator brings a new one."""
+    def __init__(self, federation: Federation, reader_keys: str, folder: Path | None = None) -> None:
+        """`reader_keys` has a line for each key, since each replacement of an aggregator brings a new one.
+
+        Updates and earlier models that do not fit in memory wait in `folder`, or among the system's temporary files.
+        """
         self._federation = federation
         self._blobs = federation.blobs
         self._keys = {recipient_of(key): key for key in reader_keys.split()}
         records = open_validation(federation.charter, self._blobs, self._key(federation.charter.reader))
         self._validation = Validation(federation.network, records)
+        self._shelf = Shelf(federation.network.size, folder)
         self._models: dict[str, Model] = {}
+        self._signed: tuple[str, Report, Workings] | None = None
         self.findings: dict[str, Finding] = {}
         self.follow(0)
 
     def follow(self, number: int) -> list[str]:
-        """Start from a finalized round, or from the first model for 0. Returns the CIDs of the round's own files."""
+        """Start from a finalized round, or from the first model for 0. Returns the CIDs of the round's files.
+
+        No model is fetched until it is needed, which on a spare replica may be never.
+        """
         history = self._federation.history
-        result = history.rounds[number - 1].result if number else None
-        report = read(self._blobs, result.report, Report) if result else None
-        workings = self._workings(report) if report else Workings(numbers=[], memory=Memory(), moments=[])
-        memory, moments = workings.memory, tuple(map(self._federation.weights, workings.moments))
-        cids = {anchor: history.model(anchor) for anchor in memory.anchors}
-        self._models = {cid: self._model(cid) for cid in cids.values()}
-        self._state = State(memory, {anchor: self._models[cid] for anchor, cid in cids.items()}, moments)
         self._settled: Settled | None = None
-        self.findings = {}
-        return [result.model, result.report, report.workings, *workings.moments] if result and report else []
+        self._start, self.findings, files = Workings(numbers=[], memory=Memory(), moments=[]), {}, []
+        if result := history.rounds[number - 1].result if number else None:
+            if self._signed and self._signed[0] == result.report:
+                _, report, self._start = self._signed
+            else:
+                self._start = self._workings(report := read(self._blobs, result.report, Report))
+            held = (line.update for line in report.lines if line.verdict not in NOT_HELD)
+            files = [result.model, result.report, report.workings, *self._start.moments, *held]
+        needed = {*map(history.model, self._start.memory.anchors), *self._start.moments}
+        self._models = {cid: model for cid, model in self._models.items() if cid in needed}
+        return files
 
     def examine(self, current: Round, peer: str, insist: bool = False) -> Finding:
         """The finding on a submission. A file that was missing is looked for again: briefly, unless `insist`."""
         if peer not in self.findings or self.findings[peer].verdict == "missing":
             timeout_s = self._federation.fetch_s if insist or peer not in self.findings else GLANCE_S
             key = self._key(self._federation.reader(current))
-            self.findings[peer] = examine(self._federation, current, peer, key, timeout_s)
+            finding = examine(self._federation, current, peer, key, timeout_s)
+            if update := finding.update:
+                finding = replace(finding, update=replace(update, vector=self._shelf.keep(update.vector)))
+            self.findings[peer] = finding
         return self.findings[peer]
 
     def prepare(self, current: Round) -> Settled:
@@ -85,15 +99,14 @@ class Settler:
     def propose(self, current: Round) -> Result:
         """Settle a closed round, and put its model and report on IPFS."""
         settled = self.prepare(current)
-        outcome, model = settled.outcome, current.base
-        if outcome.shares:
-            model = self._store(outcome.model.weights)
-            self._models[model] = outcome.model
+        outcome = settled.outcome
+        model = self._store(outcome.model.vector) if outcome.shares else current.base
         moments = list(map(self._store, outcome.moments))
-        workings = Workings(numbers=settled.numbers, memory=outcome.memory, moments=moments).encode()
-        sealed = self._blobs.add(seal(workings, self._federation.reader(current)))
+        workings = Workings(numbers=settled.numbers, memory=outcome.memory, moments=moments)
+        sealed = self._blobs.add(seal(workings.encode(), self._federation.reader(current)))
         report = _report(current, self.findings, outcome, model, sealed)
-        return _result(report, self._blobs.add(report.encode()), outcome)
+        self._remember(cid := self._blobs.add(report.encode()), report, workings, outcome)
+        return _result(report, cid, outcome)
 
     def verify(self, current: Round, result: Result, *, finalized: bool = False) -> Report:
         """Recompute a result by its own agreed numbers, and raise `Mismatch` where it is wrong.
@@ -111,8 +124,9 @@ class Settler:
         workings = self._workings(report)
         outcome = (settled := self._settle(current, findings, workings.numbers)).outcome
 
-        same_bits = _same_bits(self._model(result.model).weights, outcome.model.weights)
-        if not same_bits or (not outcome.shares and result.model != current.base):
+        if not self._is_stored(result.model, outcome.model.vector) or (
+            not outcome.shares and result.model != current.base
+        ):
             raise Mismatch(f"the model {result.model} is not the one that the updates give")
         expected = _report(current, findings, outcome, result.model, report.workings)
         _compare_books(result, _result(expected, result.report, outcome))
@@ -121,11 +135,18 @@ class Settler:
         if (
             (workings.numbers, workings.memory) != (settled.numbers, outcome.memory)
             or len(workings.moments) != len(outcome.moments)
-            or not all(map(_same_bits, map(self._federation.weights, workings.moments), outcome.moments))
+            or not all(map(self._is_stored, workings.moments, outcome.moments))
         ):
             raise Mismatch("the report's workings carry a wrong state into the next round")
-        self._models[result.model] = outcome.model
+        self._remember(result.report, report, workings, outcome)
         return report
+
+    def _remember(self, cid: str, report: Report, workings: Workings, outcome: Outcome) -> None:
+        """What the next round starts from, if this result is the one that is finalized."""
+        self._signed = cid, report, workings
+        self._models[report.model] = outcome.model
+        for name, moment in zip(workings.moments, outcome.moments, strict=True):
+            self._models.setdefault(name, Model(moment, self._validation))
 
     def _settle(self, current: Round, findings: Mapping[str, Finding], numbers: list[float] | None) -> Settled:
         verdicts = {peer: str(finding.verdict) for peer, finding in findings.items()}
@@ -134,7 +155,12 @@ class Settler:
             return last
         agree = Agreement(self._federation.plan.round.tolerance, numbers)
         updates = [finding.update for finding in findings.values() if finding.update]
-        outcome = settle(self._federation.plan, current.number, self._state, updates, agree)
+        memory, model_after = self._start.memory, self._federation.history.model
+        models = {anchor: self._model(model_after(anchor)) for anchor in memory.anchors}
+        state = State(memory, models, tuple(self._model(cid).vector for cid in self._start.moments))
+        outcome = settle(self._federation.plan, current.number, state, updates, agree)
+        outcome.model.vector = self._shelf.keep(outcome.model.vector)
+        outcome = replace(outcome, moments=tuple(map(self._shelf.keep, outcome.moments)))
         self._settled = Settled(verdicts, agree.numbers, outcome)
         return self._settled
 
@@ -148,11 +174,16 @@ class Settler:
             raise Mismatch(f"the update of {line.peer} is called {line.verdict}, and is {own.verdict}")
         return own
 
-    def _store(self, weights: Tensor) -> str:
-        return self._blobs.add(encode_model(self._federation.network, weights))
+    def _store(self, weights: Vector) -> str:
+        return self._blobs.add(encode_model(self._federation.network, weights[:]))
+
+    def _is_stored(self, cid: str, weights: Vector) -> bool:
+        return np.array_equal(*(side.numpy().view(np.int32) for side in (self._federation.weights(cid), weights[:])))
 
     def _model(self, cid: str) -> Model:
-        return self._models.get(cid) or Model(self._federation.weights(cid), self._validation)
+        if cid not in self._models:
+            self._models[cid] = Model(self._shelf.keep(self._federation.weights(cid)), self._validation)
+        return self._models[cid]
 
     def _workings(self, report: Report) -> Workings:
         key = self._key(self._federation.reader(self._federation.history.rounds[report.round - 1]))
@@ -162,10 +193,6 @@ class Settler:
         if reader not in self._keys:
             raise FedledgerError(f"this member lacks the key of the reader {reader}")
         return self._keys[reader]
-
-
-def _same_bits(one: Tensor, other: Tensor) -> bool:
-    return torch.equal(one.view(torch.int32), other.view(torch.int32))
 
 
 def _peers(current: Round) -> list[str]:

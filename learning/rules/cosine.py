@@ -3,11 +3,12 @@
 It is the test of FLTrust (Cao et al., 2021), with the other updates' direction in place of the server's own update.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from ..inputs import RoundInputs, Step
+from ..vectors import norm, slices
 from .robust import candidates
 
 
@@ -21,22 +22,22 @@ class Cosine:
 
 
 def norms(inputs: RoundInputs) -> list[float]:
-    own = (float(torch.linalg.vector_norm(update.change, dtype=torch.float64)) for update in inputs.updates)
-    return inputs.agree("an update's norm", own)
+    return inputs.agree("an update's norm", (norm(update.vector) for update in inputs.updates))
 
 
 def cosines(inputs: RoundInputs, lengths: Sequence[float]) -> list[float]:
     """Between each update and the sum of the others' unit vectors, or 0 where either is zero."""
 
-    def unit(i: int) -> torch.Tensor:
-        return inputs.updates[i].change.double() * (1 / lengths[i] if lengths[i] else 0.0)
+    def units(part: slice) -> Iterator[torch.Tensor]:
+        for update, length in zip(inputs.updates, lengths, strict=True):
+            yield update.vector[part].double() * (1 / length if length else 0.0)
 
-    total = torch.zeros_like(inputs.base.weights, dtype=torch.float64)
-    for i in range(len(lengths)):
-        total += unit(i)
-
-    def cosine(own: torch.Tensor) -> float:
-        others = total - own
-        return float(own @ others / (others.norm() + 1e-6))  # Others that cancel leave only rounding errors.
-
-    return inputs.agree("an update's cosine", (cosine(unit(i)) for i in range(len(lengths))), slack=1e-6)
+    products, squares = torch.zeros(2, len(lengths), dtype=torch.float64)
+    for part in slices(len(inputs.base.vector)):
+        total = sum(units(part))
+        for i, own in enumerate(units(part)):
+            others = total - own
+            products[i] += own @ others
+            squares[i] += others @ others
+    found = products / (squares.sqrt() + 1e-6)  # Others that cancel leave only rounding errors.
+    return inputs.agree("an update's cosine", found.tolist(), slack=1e-6)

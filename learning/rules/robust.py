@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..inputs import RoundInputs
-
-BLOCK = 2**21  # Values that are copied at a time, however large the model and however many the peers.
+from ..vectors import BLOCK, slices, stacked
 
 
 def candidates(inputs: RoundInputs) -> list[int]:
@@ -22,10 +21,8 @@ def attackers(inputs: RoundInputs) -> int:
 
 def blocks(inputs: RoundInputs) -> Iterator[np.ndarray]:
     """The candidates' updates as rows, a few columns at a time."""
-    rows = [inputs.updates[i].change.numpy() for i in candidates(inputs)]
-    width = BLOCK // len(rows)
-    for start in range(0, len(rows[0]), width):
-        yield np.stack([row[start : start + width] for row in rows])
+    rows = [inputs.updates[i].vector for i in candidates(inputs)]
+    return (stacked(rows, part).numpy() for part in slices(len(rows[0]), BLOCK // len(rows)))
 
 
 def for_all(inputs: RoundInputs, values: Sequence[float]) -> list[float]:

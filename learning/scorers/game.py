@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from ..inputs import RoundInputs
+from ..vectors import slices
 from .scorer import Scorer
 
 TOP, STEP = 10.0, 0.5  # Evidence is public, and any finer would let a peer probe the validation set.
@@ -20,7 +21,7 @@ class Game:
         self.loss = inputs.agree.one("the loss before scoring", inputs.base.fit.loss, slack=1e-6)
         self._worths = {0: 0.0}
         self._summed, self._records = 0, 0
-        self._sum = torch.zeros_like(inputs.base.weights, dtype=torch.float64)
+        self._sum = torch.zeros(len(inputs.base.vector), dtype=torch.float64)
 
     def worth(self, coalition: int) -> float:
         """An agreed number. The gain is agreed and not the loss, whose tolerance would be larger than most gains."""
@@ -36,7 +37,8 @@ class Game:
             i = differing.bit_length() - 1
             update = self.inputs.clipped[i]
             records = update.records if coalition >> i & 1 else -update.records
-            self._sum.add_(update.change, alpha=records)
+            for part in slices(len(self._sum)):
+                self._sum[part].add_(update.vector[part], alpha=records)
             self._summed, self._records = self._summed ^ 1 << i, self._records + records
         return (self._sum / self._records).float()
 

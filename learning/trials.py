@@ -1,0 +1,59 @@
+"""Runs each update over the validation set: whole, and without the part that anyone could have sent."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .span import Span
+from .state import Model, State, Update
+from .validation import Pass
+from .vectors import BLOCK, dot, norm, slices, stacked
+
+
+class Trial(NamedTuple):
+    whole: Tensor
+    """The change of the logits."""
+    new: Tensor
+    """The same for the new part alone."""
+    aim: float
+    """How far the new part points along the gradient's new part, in standard deviations of a random direction."""
+
+
+def trials(state: State, updates: Sequence[Update], residual: Tensor) -> Iterator[Trial]:
+    """The gradient is that of a function whose gradient in the base's logits is `residual`."""
+    base, validation, vectors = state.base, state.base.validation, [update.vector for update in updates]
+    trained = validation.network.trained  # Running statistics, which follow, are taken as they come.
+    models, others = state.history, [Model(moment, validation) for moment in state.moments[:1]]
+    span = Span([model.vector for model in models], [other.vector for other in others], trained)
+    best = validation.pull_back(base.weights, residual)[:trained]
+    parts = span.parts([*vectors, best])
+    span.remove(best[None], parts[-1:])
+    unit = trained**0.5 / (norm(best) + 1e-30)
+
+    kept = sum(tensor.numel() for tensor in (base.logits, *base.run.products.values()))
+    for some in slices(len(vectors), max(1, 2 * BLOCK // (len(base.vector) + kept))):
+        rows = stacked(vectors[some])
+        sizes, wholes = [norm(row[:trained]) for row in rows], [base.moved(row).run for row in rows]
+        span.remove(rows, parts[some])
+        for row, size, whole, known in zip(
+            rows, sizes, wholes, _mixed(wholes, models, others, parts[some]), strict=True
+        ):
+            # The floor keeps what rounding leaves of a replayed step from having a direction.
+            aim = unit * dot(best, row[:trained]) / (norm(row[:trained]) + 0.01 * size + 1e-30)
+            new = validation.run(row.add_(base.weights), known)
+            yield Trial(whole.logits - base.logits, new.logits - base.logits, aim)
+
+
+def _mixed(
+    passes: Sequence[Pass], models: Sequence[Model], others: Sequence[Model], parts: Tensor
+) -> list[dict[Hashable, Tensor]]:
+    """The products that each pass would have had without its parts of the span."""
+    mixed: list[dict[Hashable, Tensor]] = [{} for _ in passes]
+    for key, product in passes[0].products.items():
+        sides = passes, [model.run for model in models], [other.run for other in others]
+        if all(key in each.products for side in sides for each in side):
+            own, *directions = ([each.products[key] for each in side] for side in sides)
+            for known, row in zip(mixed, Span(*directions, len(product)).remove(stacked(own), parts), strict=True):
+                known[key] = row
+    return mixed
