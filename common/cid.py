@@ -7,7 +7,7 @@ with up to `MAX_LINKS` children each. Its bytes therefore decide its CID.
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 from pydantic import StringConstraints
@@ -45,7 +45,7 @@ def name_of(block: bytes | memoryview, kind: bytes) -> bytes:
 
 
 def children_of(node: bytes) -> list[bytes]:
-    """The raw CIDs that a node links to. Only `cid_of` can say whether the node belongs to a file of our kind."""
+    """The raw CIDs that a node links to. Only `root_of` can say whether the node belongs to a file of our kind."""
     return _LINK.findall(node)
 
 
@@ -53,7 +53,12 @@ def cid_of(data: bytes, chunk_bytes: int = CHUNK_BYTES) -> str:
     """The CID that Kubo gives to `data`."""
     view = memoryview(data)
     chunks = (view[start : start + chunk_bytes] for start in range(0, len(data) or 1, chunk_bytes))
-    level = [_Tree(name_of(chunk, LEAF), len(chunk), len(chunk)) for chunk in chunks]
+    return root_of((name_of(chunk, LEAF), len(chunk)) for chunk in chunks)
+
+
+def root_of(leaves: Iterable[tuple[bytes, int]]) -> str:
+    """The CID of the tree over leaves with these raw CIDs and lengths."""
+    level = [_Tree(name, size, size) for name, size in leaves]
     while len(level) > 1:
         level = [_parent(level[start : start + MAX_LINKS]) for start in range(0, len(level), MAX_LINKS)]
     return from_bytes(level[0].name)

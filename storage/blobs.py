@@ -4,6 +4,7 @@ Files are read block by block, not with `cat`. A peer chooses the CID, and can m
 like a failing node. A block is there or it is not.
 """
 
+import io
 import json
 import re
 import threading
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ..common.access import Access
-from ..common.cid import CHUNK_BYTES, LEAF, MAX_LINKS, NODE, children_of, cid_of, from_bytes, name_of, to_bytes
+from ..common.cid import CHUNK_BYTES, LEAF, MAX_LINKS, NODE, children_of, cid_of, from_bytes, name_of, root_of, to_bytes
 from ..common.errors import FedledgerError
 from .links import Links
 from .rpc import Refused, Rpc, StorageDown, Upload
@@ -29,9 +30,13 @@ _ADD_OPTIONS = {
     "pin": "true",
     "progress": "false",
 }
-_ADD_TIMEOUT_S = 120
+_PUT_OPTIONS = {"cid-codec": "raw", "mhtype": "sha2-256", "pin": "true"}
+_ADD_TIMEOUT_S = 120  # And a second for each megabyte.
+_SWEEP_TIMEOUT_S = 600
+_LISTING_BYTES = 2**29  # Of some five million pins.
 _ANSWER_BYTES = 4096
 _PINS = 100  # In one call.
+_RECURSIVE = ("type", "recursive")
 NOT_FOUND = "ipld: could not find"
 _NOT_FOUND = (NOT_FOUND, "context deadline exceeded")
 
@@ -55,18 +60,19 @@ class Corrupt(Unavailable):
 class Blobs:
     """The files of the Kubo node whose API is at `address`, a URL or a multiaddr. Threads may share one.
 
-    With `access`, the address is a gateway's, which serves only `add` and `get`.
+    With `access`, the address is a gateway's, which serves only `add` and `get`. With `pinning`, each file that is
+    read is pinned, so that a node which fetches from a swarm holds nothing of use without a pin.
     """
 
-    def __init__(self, address: str, access: Access | None = None) -> None:
+    def __init__(self, address: str, access: Access | None = None, *, pinning: bool = False) -> None:
         self._rpc = Rpc(address, access)
-        self._remote = access is not None
+        self._remote, self._pinning = access is not None, pinning
         self._links = Links(self._rpc)
         self._healing = threading.Lock()
         self._unpinned: dict[str, list[str]] = {}  # For each dropped block, the files to pin again when it is back.
 
     def close(self) -> None:
-        self._rpc.close_session()
+        self._rpc.close()
 
     def node_id(self) -> str:
         return json.loads(self._rpc.call("id", [], CHUNK_BYTES, 10))["ID"]
@@ -79,7 +85,9 @@ class Blobs:
         """Store and pin a file, and return its CID."""
         cid = cid_of(data)
         upload = Upload(data, boundary=cid)  # No file holds its own hash.
-        _expect(cid, self._rpc.call("add", _ADD_OPTIONS.items(), _ANSWER_BYTES, _ADD_TIMEOUT_S, upload))
+        one_block = len(data) <= CHUNK_BYTES and not self._remote  # For which `add` takes twice as long.
+        command, options = ("block/put", _PUT_OPTIONS) if one_block else ("add", _ADD_OPTIONS)
+        _expect(cid, self._rpc.call(command, options.items(), _ANSWER_BYTES, _ADD_TIMEOUT_S + len(data) / 1e6, upload))
         return cid
 
     def get(self, cid: str, max_bytes: int, timeout_s: float = 10) -> bytes:
@@ -87,35 +95,68 @@ class Blobs:
 
         Through a gateway each block has `timeout_s`, so that a slow line or a limit on rate never looks like a loss.
         """
-        root = _parse(cid)
-        data = b"".join(self._leaves(root, max_bytes, timeout_s))
-        if root.startswith(NODE) and cid_of(data) != cid:
+        root, file, leaves = _parse(cid), io.BytesIO(), list[tuple[bytes, int]]()
+        for name, block in self._leaves(root, max_bytes, timeout_s):
+            if leaves and (leaves[-1][1] < CHUNK_BYTES or not block):
+                raise _foreign(cid)
+            leaves.append((name, len(block)))
+            file.write(block)
+        if not leaves or root_of(leaves) != cid:
             raise _foreign(cid)
-        return data
+        if self._pinning:
+            self.pin(cid)
+        return file.getvalue()  # It hands over its buffer, and makes no copy.
 
     def pin(self, *cids: str, timeout_s: float = 30) -> None:
         """Keep files on this node. Call `get` first: Kubo pins a file of any size or kind."""
         for cid in cids:
             _parse(cid)
-        for start in range(0, len(cids), _PINS):
-            some = cids[start : start + _PINS]
-            _expect(some[-1], self._look_up("pin/add", some, _ANSWER_BYTES * len(some), timeout_s))
+        for some in _batches(cids):
+            if not self._are_pinned(some):  # To pin again, Kubo would read the file and sync its disk six times.
+                _expect(some[-1], self._look_up("pin/add", some, _ANSWER_BYTES * len(some), timeout_s))
+
+    def pinned(self) -> set[str]:
+        listing = self._rpc.call("pin/ls", [_RECURSIVE, ("stream", "true")], _LISTING_BYTES, _SWEEP_TIMEOUT_S)
+        return {cid.decode() for cid in re.findall(rb'"Cid":"(\w+)"', listing)}
+
+    def unpin(self, *cids: str) -> None:
+        """Each must be pinned, and named once."""
+        for some in _batches(cids):
+            self._look_up("pin/rm", some, _ANSWER_BYTES * len(some), _SWEEP_TIMEOUT_S)
+
+    def collect(self) -> None:
+        """Delete every block that no pin holds. That takes time for each pin, and `add` waits meanwhile."""
+        self._rpc.call("repo/gc", [("silent", "true")], _ANSWER_BYTES, _SWEEP_TIMEOUT_S)
 
     def block(self, cid: str, timeout_s: float) -> bytes:
         """One block, for a reader who will verify it. A damaged one is first replaced from the swarm, if it can be."""
-        name, deadline = _parse(cid), time.monotonic() + timeout_s
+        return self._checked(_parse(cid), timeout_s)[0]
+
+    def _checked(self, name: bytes, timeout_s: float) -> tuple[bytes, bool]:
+        """A block, and whether it is damaged."""
+        cid, deadline = from_bytes(name), time.monotonic() + timeout_s
         block = self._read(cid, deadline)
-        if not self._remote and _damaged(block, name):
+        if (damaged := _damaged(block, name)) and not self._remote:
             with suppress(Missing, Refused):
                 block = self._heal(cid, deadline) or block
-        if cid in self._unpinned and not _damaged(block, name) and (files := self._unpinned.pop(cid, None)):
+                damaged = _damaged(block, name)
+        if not damaged and (files := self._unpinned.pop(cid, None)):
             try:
                 self.pin(*files, timeout_s=deadline - time.monotonic())
             except (Missing, Refused):
                 self._unpinned[cid] = files
-        return block
+        return block, damaged
+
+    def _are_pinned(self, cids: Sequence[str]) -> bool:
+        try:
+            self._rpc.call("pin/ls", [_RECURSIVE, *(("arg", cid) for cid in cids)], _ANSWER_BYTES * len(cids), 30)
+        except Refused:
+            return False
+        return True
 
     def _read(self, cid: str, deadline: float) -> bytes:
+        if (block := self._rpc.held(cid, deadline - time.monotonic())) is not None:
+            return block
         return self._look_up("block/get", [cid], CHUNK_BYTES, deadline - time.monotonic())
 
     def _heal(self, cid: str, deadline: float) -> bytes | None:
@@ -141,7 +182,7 @@ class Blobs:
                 return
             holder = held[1]
 
-    def _leaves(self, root: bytes, max_bytes: int, timeout_s: float) -> Iterator[bytes]:
+    def _leaves(self, root: bytes, max_bytes: int, timeout_s: float) -> Iterator[tuple[bytes, bytes]]:
         deadline = time.monotonic() + timeout_s
         cid = from_bytes(root)
         pending = [root]
@@ -151,16 +192,16 @@ class Blobs:
             kind = name[: len(LEAF)]
             if kind not in (LEAF, NODE):
                 break
-            block = self.block(from_bytes(name), timeout_s if self._remote else deadline - time.monotonic())
+            block, damaged = self._checked(name, timeout_s if self._remote else deadline - time.monotonic())
             size += len(block) if kind == LEAF else 0
             if size > max_bytes:
                 raise TooLarge(f"{cid} is longer than {max_bytes:,} bytes.")
             if len(block) > CHUNK_BYTES:
                 break
-            if _damaged(block, name):
+            if damaged:
                 raise Corrupt(f"The bytes that IPFS holds for {cid} do not match it.")
             if kind == LEAF:
-                yield block
+                yield name, block
             else:
                 pending += reversed(children_of(block)[:MAX_LINKS])
             if not pending:
@@ -175,6 +216,10 @@ class Blobs:
             if not any(words in str(error) for words in _NOT_FOUND):
                 raise
         raise Missing(f"{' or '.join(cids)} was not found on IPFS.")
+
+
+def _batches(cids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (cids[start : start + _PINS] for start in range(0, len(cids), _PINS))
 
 
 def _parse(cid: str) -> bytes:

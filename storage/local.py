@@ -25,6 +25,15 @@ _SETTINGS = {
     "Bootstrap": [],
     "Discovery": {"MDNS": {"Enabled": False}},
     "DNS": {"Resolvers": {}},
+    # Raw blocks alone, so that no file becomes a web page with the API's origin, and no other page may read one.
+    "Gateway": {
+        "DeserializedResponses": False,
+        "HTTPHeaders": {"Access-Control-Allow-Origin": []},
+        "MaxConcurrentRequests": 0,
+        "NoDNSLink": True,
+        "NoFetch": True,
+        "RetrievalTimeout": "0s",
+    },
     "HTTPRetrieval": {"Enabled": False},
     # Broadcast control would keep a want from nodes that have not sent a block yet.
     "Internal": {"Bitswap": {"BroadcastControl": {"Enable": False}}},
@@ -82,7 +91,8 @@ def local_kubo(
     old = _config(folder)
     if (config := old | _SETTINGS | {"Addresses": addresses}) != old:
         files.write(folder / "config", json.dumps(config, indent=2).encode())
-    command, environment = [program, "daemon", "--migrate=false"], _environment(folder)
+    # The last option serves the gateway, with the settings above, on the API's port.
+    command, environment = [program, "daemon", "--migrate=false", "--unrestricted-api"], _environment(folder)
     if swarm:
         files.write(folder / "swarm.key", swarm.key.encode())
         # With ports reused, a taken one goes unnoticed, and two nodes that dial each other at once both fail.

@@ -16,6 +16,7 @@ from multiaddr.exceptions import Error as MultiaddrError
 
 from ..common.access import Access
 from ..common.errors import BadInput, FedledgerError
+from .held import Held
 
 _READ_BYTES = 2**20
 _ERROR_BYTES = 1000
@@ -68,7 +69,21 @@ class Rpc(ClientSync):
             raise BadInput(f"The gateway's address must start with https://, and {address!r} does not.")
         self._address, self._access = address, access
         self._name = f"The {'gateway' if access else 'IPFS node'} at {address}"
+        url = urlsplit(self._base_url)
+        self._held = Held(url.hostname, url.port) if url.scheme == "http" and url.hostname and url.port else None
         self.open_session()
+
+    def close(self) -> None:
+        self.close_session()
+        if self._held:
+            self._held.close()
+
+    def held(self, cid: str, timeout_s: float) -> bytes | None:
+        """A block, if the node has it at hand and serves it beside its API, as those that fedledger starts do."""
+        try:
+            return self._held.block(cid, timeout_s + _GRACE_S) if self._held and timeout_s > 0 else None
+        except TimeoutError:
+            raise StorageDown(f"{self._name} does not answer: nothing after {timeout_s + _GRACE_S:.1f} s") from None
 
     def call(
         self, command: str, options: Options, max_bytes: int, timeout_s: float, upload: Upload | None = None

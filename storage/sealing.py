@@ -1,5 +1,7 @@
 """Files that only the holder of one key can read, in the age format. A sealed file does not say who sealed it."""
 
+from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import pyrage
@@ -27,7 +29,7 @@ def seal(data: bytes, recipient: str) -> bytes:
         reader = _age.x25519.Recipient.from_str(recipient)
     except _age.RecipientError:
         raise BadInput("The reader is not an age recipient, which starts with age1.") from None
-    return _age.encrypt(data, [reader])
+    return _through(_age.encrypt_io, data, reader)
 
 
 def unseal(data: bytes, key: str) -> bytes:
@@ -36,9 +38,15 @@ def unseal(data: bytes, key: str) -> bytes:
     if end < 0 or data.find(b"\n", end + 1, _MAX_HEADER_BYTES) < 0:
         raise Unreadable("The file cannot be unsealed: it has no age header, or one that is too long.")
     try:
-        return _age.decrypt(data, [identity])
+        return _through(_age.decrypt_io, data, identity)
     except (_age.DecryptError, OSError) as error:
         raise Unreadable(f"The file cannot be unsealed: {error}") from None
+
+
+def _through(stream: Callable[..., None], data: bytes, key: Any) -> bytes:
+    """pyrage's calls on bytes hold one more copy of the file than its streams do."""
+    stream(BytesIO(data), output := BytesIO(), [key])
+    return output.getvalue()
 
 
 def _identity(key: str) -> Any:

@@ -2,6 +2,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
 
@@ -33,13 +34,15 @@ def faulty(head, pieces=(), pause_s=0.0):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with suppress(OSError):
                 self.wfile.write(head)
                 for piece in pieces:
                     self.wfile.write(piece)
                     if done.wait(pause_s):
                         return
+
+        do_GET = do_POST
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -71,6 +74,16 @@ def test_any_bytes_round_trip(node, data):
     assert node.blobs.get(node.blobs.add(data), PLENTY) == data
 
 
+def test_a_block_that_the_node_holds_is_read_without_the_api_and_never_as_a_web_page(node, monkeypatch):
+    cid = node.blobs.add(b"<html><script></script></html>")
+    monkeypatch.setattr(node.blobs._rpc, "call", None)
+    assert node.blobs.get(cid, PLENTY).startswith(b"<html>")
+    with closing(HTTPConnection(node.url.removeprefix("http://"))) as browser:
+        browser.request("GET", f"/ipfs/{cid}", headers={"Accept": "text/html", "Origin": "http://page.invalid"})
+        answer = browser.getresponse()
+        assert (answer.status, answer.getheader("Access-Control-Allow-Origin")) == (406, None)
+
+
 def test_threads_share_a_client(node):
     files = [noise(size) for size in range(50_000, 50_040)]
     with ThreadPoolExecutor(8) as pool:
@@ -79,7 +92,7 @@ def test_threads_share_a_client(node):
 
 def test_pin_keeps_a_file_that_was_only_cached(node):
     cid = node.ipfs("block", "put", data=b"cached")
-    node.blobs.pin(cid)
+    node.blobs.pin(node.blobs.add(b"pinned"), cid)
     assert node.ipfs("pin", "ls", cid) == f"{cid} recursive"
 
 
@@ -153,13 +166,28 @@ def test_a_search_that_runs_out_of_time_is_missing(tmp_path):
         (b"HTTP/1.1 302 Found\r\nLocation: /\r\n\r\n", repeat(bytes(2**16)), 0, StorageDown),
         (b"HTTP/1.1 200 OK\r\n\r\n", repeat(b"x"), 0.05, StorageDown),
         (b"HTTP/1.1 200 OK\r\nHeader: ", repeat(b"x"), 0.05, StorageDown),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n", repeat(b"x"), 0.05, StorageDown),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nfake", (), 0, Corrupt),
         (b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nfi", (), 0, StorageDown),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nfi\r\n", (), 0, StorageDown),
         (b"HTTP/1.1 404 Not Found\r\n\r\n404 page not found", (), 0, StorageDown),
         (b"not HTTP\r\n", (), 0, StorageDown),
         (b"HTTP/1.1 200 OK\r\n\r\nfake", (), 0, Corrupt),
     ],
-    ids=["flood", "error-flood", "redirect", "drip", "header-drip", "cut", "cut-chunks", "404", "not-http", "lie"],
+    ids=[
+        "flood",
+        "error-flood",
+        "redirect",
+        "drip",
+        "header-drip",
+        "sized-drip",
+        "sized-lie",
+        "cut",
+        "cut-chunks",
+        "404",
+        "not-http",
+        "lie",
+    ],
 )
 def test_a_faulty_server_cannot_hold_or_fool_a_reader(head, pieces, pause_s, error):
     with faulty(head, pieces, pause_s) as blobs, pytest.raises(error):
