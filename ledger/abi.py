@@ -1,84 +1,83 @@
 """The compiled contract, and its calls, errors and events as bytes."""
 
 import json
-from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from eth_abi.abi import decode, encode
-from eth_utils.abi import abi_to_signature, get_abi_input_types, get_abi_output_types
-from eth_utils.address import to_checksum_address
-from eth_utils.crypto import keccak
+from .words import Layout, checksummed, keccak, tuple_of
 
-_COMPILED = json.loads((files("fedledger.ledger") / "Federation.json").read_bytes())
+__all__ = ["BYTECODE", "Event", "call", "checksummed", "deployment", "error", "event", "position", "returned", "topic"]
+
+_COMPILED = json.loads(Path(__file__).with_name("Federation.json").read_bytes())
 BYTECODE: str = _COMPILED["bytecode"]
 _ENTRIES = {(entry["type"], entry.get("name")): entry for entry in _COMPILED["abi"]}
 
 
-def _by_hash(kind: str, length: int) -> dict[str, Any]:
-    entries = (entry for entry in _COMPILED["abi"] if entry["type"] == kind)
-    return {"0x" + keccak(text=abi_to_signature(entry))[:length].hex(): entry for entry in entries}
-
-
-_EVENTS, _ERRORS = _by_hash("event", 32), _by_hash("error", 4)
-_SELECTORS = {entry["name"]: selector for selector, entry in _by_hash("function", 4).items()}
-
-checksummed = cache(to_checksum_address)
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     name: str
     values: dict[str, Any]
-    """By their names in Solidity. A struct is a tuple."""
+    """By their names in Solidity. A struct or an array is a tuple."""
     position: tuple[int, int]
     transaction: str
 
 
 def deployment(*arguments: Any) -> str:
-    return BYTECODE + encode(get_abi_input_types(_ENTRIES["constructor", None]), arguments).hex()
+    return BYTECODE + _layout("constructor", None).write(arguments).hex()
 
 
 def call(function: str, *arguments: Any) -> str:
-    return _SELECTORS[function] + encode(get_abi_input_types(_ENTRIES["function", function]), arguments).hex()
+    return _hash("function", function)[:10] + _layout("function", function).write(arguments).hex()
 
 
 def returned(function: str, data: str) -> tuple[Any, ...]:
-    return decode(get_abi_output_types(_ENTRIES["function", function]), bytes.fromhex(data[2:]))
+    """Raises `ValueError` if the data is not what the function returns."""
+    return _layout("function", function, "outputs").read(bytes.fromhex(data[2:]), 0)
 
 
 def error(data: object) -> str | None:
     """A revert's data as `Name(values)`, if it is one of the contract's errors."""
     if isinstance(data, dict):  # As Ganache and Hardhat wrap it.
         data = data.get("result") or data.get("data")
-    if not isinstance(data, str) or (entry := _ERRORS.get(data[:10])) is None:
-        return None
-    return f"{entry['name']}({', '.join(map(str, decode(get_abi_input_types(entry), bytes.fromhex(data[10:]))))})"
+    for kind, name in _ENTRIES:
+        if kind == "error" and isinstance(data, str) and data[:10] == _hash(kind, name)[:10]:
+            return f"{name}({', '.join(map(str, _layout(kind, name).read(bytes.fromhex(data[10:]), 0)))})"
+    return None
 
 
 def event(log: dict[str, Any]) -> Event:
-    name, fields, indexed, others = _layout(log["topics"][0])
-    topics = bytes.fromhex("".join(topic[2:] for topic in log["topics"][1:]))
-    values = (*decode(indexed, topics), *decode(others, bytes.fromhex(log["data"][2:])))
-    named = dict(zip(fields, map(_readable, [*indexed, *others], values), strict=True))
-    return Event(name, named, position(log), log["transactionHash"])
+    """Raises `ValueError` if the log is none of the contract's events."""
+    topics = log["topics"]
+    name, fields, indexed, others = _event(topics[0] if topics else "")
+    words = bytes.fromhex("".join(topics[1:]).replace("0x", ""))
+    values = indexed.read(words, 0) + others.read(bytes.fromhex(log["data"][2:]), 0)
+    return Event(name, dict(zip(fields, values, strict=True)), position(log), log["transactionHash"])
 
 
 def position(log: dict[str, Any]) -> tuple[int, int]:
     return int(log["blockNumber"], 16), int(log["logIndex"], 16)
 
 
+def topic(name: str) -> str:
+    """The first topic of an event's logs."""
+    return _hash("event", name)
+
+
 @cache
-def _layout(topic: str) -> tuple[str, list[str], list[str], list[str]]:
-    """An event's name, its fields with the indexed ones first, and the types of both kinds."""
-    entry = _EVENTS[topic]
-    fields = sorted(zip(entry["inputs"], get_abi_input_types(entry), strict=True), key=lambda f: not f[0]["indexed"])
-    # Solidity does not check that a string is UTF-8, and one bad name must not make the history unreadable.
-    kinds = ["bytes" if kind == "string" else kind for _, kind in fields]
-    count = sum(field["indexed"] for field, _ in fields)
-    return entry["name"], [field["name"] for field, _ in fields], kinds[:count], kinds[count:]
+def _layout(kind: str, name: str | None, side: str = "inputs") -> Layout:
+    return tuple_of(_ENTRIES[kind, name][side])
 
 
-def _readable(kind: str, value: Any) -> Any:
-    return checksummed(value) if kind == "address" else value
+@cache
+def _hash(kind: str, name: str) -> str:
+    return "0x" + keccak(f"{name}{_layout(kind, name).name}".encode()).hex()
+
+
+@cache
+def _event(first_topic: str) -> tuple[str, list[str], Layout, Layout]:
+    """An event's name, its fields with the indexed ones first, and the layouts of both kinds."""
+    for (kind, name), entry in _ENTRIES.items():
+        if kind == "event" and topic(name) == first_topic:
+            indexed, others = ([f for f in entry["inputs"] if f["indexed"] == wanted] for wanted in (True, False))
+            return name, [field["name"] for field in indexed + others], tuple_of(indexed), tuple_of(others)
+    raise ValueError(f"the contract has no event with the topic {first_topic!r}")

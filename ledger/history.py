@@ -1,12 +1,13 @@
 """A federation's whole history, rebuilt from its contract's events."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ..common import cid
 from ..common.files import check_format
-from .abi import Event, checksummed
+from .abi import Event
 from .results import HALVING, Result
 
 FORMAT = 1
@@ -35,6 +36,7 @@ class Member:
     records: int
     status: Literal["admitted", "active", "suspended", "left"] = "admitted"
     due_round: int = 0
+    updates: int = 0
     epsilon: float | None = 0.0
     score: int = 0
     high_score: int = 0
@@ -96,7 +98,7 @@ class History:
         check_format("the contract", values["format"], FORMAT)
         self.owner: str = values["owner"]
         self.terms = Terms(*values["terms"])
-        self.aggregators: tuple[str, ...] = tuple(map(checksummed, values["aggregators"]))
+        self.aggregators: tuple[str, ...] = values["aggregators"]
         self.readers: tuple[str, ...] = ()
         """The reader that each replacement of an aggregator brought."""
         self.replaced: set[str] = set()
@@ -107,19 +109,17 @@ class History:
         self.charter = cid.from_bytes(values["plan"])
         self.members: dict[str, Member] = {}
         self.rounds: list[Round] = []
+        self.finalized: list[Round] = []
         self.ended: str | None = None
         """Why the federation ended, which is empty if it did every round."""
         self.pool_wei = self.first_pool_wei = self.refund_wei = self.withdrawn_wei = 0
         self.position = created.position
         self._first_model = cid.from_bytes(values["model"])
+        self._stated: dict[str, float | None] = {}
 
     @property
     def quorum(self) -> int:
         return len(self.aggregators) // 2 + 1
-
-    @property
-    def finalized(self) -> list[Round]:
-        return self.rounds[:-1] if self.rounds and self.rounds[-1].result is None else self.rounds
 
     @property
     def current(self) -> Round | None:
@@ -129,9 +129,9 @@ class History:
     @property
     def awaited(self) -> list[Member]:
         """The peers that the open round waits for."""
-        if self.current is None or self.current.closed:
+        if (current := self.current) is None or current.closed:
             return []
-        return [m for m in self.members.values() if m.status == "active" and m.due_round == self.current.number]
+        return [m for m in self.members.values() if m.due_round == current.number and m.status == "active"]
 
     def name(self, address: str) -> str:
         return member.name if (member := self.members.get(address)) else self.names.get(address, address)
@@ -143,6 +143,8 @@ class History:
 
     def epsilons(self, number: int) -> dict[str, float | None]:
         """What each peer that had submitted by the end of a round had last stated."""
+        if number == len(self.finalized):
+            return dict(self._stated)
         return {peer: spent for each in self.rounds[:number] for peer, spent in each.epsilons.items()}
 
     def epsilon(self, number: int) -> float | None:
@@ -165,8 +167,7 @@ class History:
                 else:
                     self.first_pool_wei += values["amountWei"]
             case "Admitted":
-                name = values["name"].decode(errors="replace")
-                self.members[values["peer"]] = Member(values["peer"], name, values["records"])
+                self.members[values["peer"]] = Member(values["peer"], values["name"], values["records"])
             case "Joined":
                 member = self.members[values["peer"]]
                 member.status, member.due_round = "active", values["dueRound"]
@@ -176,12 +177,12 @@ class History:
                 member = self.members[values["peer"]]
                 member.status, member.unlock_at = "left", values["unlockAt"]
             case "Named":
-                self.names[values["account"]] = values["name"].decode(errors="replace")
+                self.names[values["account"]] = values["name"]
             case "Replaced":
                 # In this order, so that no other thread finds the new reader beside the old aggregator.
                 self.aggregators = tuple(values["joining"] if a == values["leaving"] else a for a in self.aggregators)
                 self.replaced.add(values["leaving"])
-                self.readers += (values["reader"].decode(errors="replace"),)
+                self.readers += (values["reader"],)
             case "Closing":
                 self.closing = True
             case "Approved" | "ReplacementQueued":
@@ -195,7 +196,7 @@ class History:
                 base, reader = self.model(values["round"] - 1), self.readers[-1] if self.readers else None
                 self.rounds.append(Round(values["round"], base, self.aggregators, reader, away))
             case "Ended":
-                self.ended = values["reason"].decode(errors="replace")
+                self.ended = values["reason"]
                 self.pool_wei -= values["refundWei"]
                 self.refund_wei = values["refundWei"]
                 self._note(event, "refunded", self.owner, self.refund_wei)
@@ -220,6 +221,7 @@ class History:
                 current.submissions[peer] = cid.from_bytes(values["cid"])
                 member, spent = self.members[peer], values["microEpsilon"]
                 member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
+                member.updates += 1
                 current.epsilons[peer] = member.epsilon
             case "SatOut":
                 current.sat_out.add(peer)
@@ -230,20 +232,32 @@ class History:
                 with suppress(ValueError):  # The contract passes on whatever an aggregator gives it.
                     current.votes.append((Result.from_abi(*values["result"]), values["signature"]))
             case "Scored":
-                current.scores[peer], current.paid_wei[peer] = values["score"], values["paidWei"]
-                member = self.members[peer]
-                member.score += values["score"]
-                current.rises[peer] = max(0, member.score - member.high_score)
-                member.high_score += current.rises[peer]
-                member.earned_wei += values["paidWei"]
-                self.pool_wei -= values["paidWei"]
+                self._pay(current, [(peer, values["score"])], [values["paidWei"]])
             case "Penalised":
-                current.penalties[peer], current.burned_wei[peer] = values["slash"], values["burnedWei"]
-                member = self.members[peer]
-                member.status = "left" if member.status == "left" else "suspended"
-                member.stake_wei -= values["burnedWei"]
-                member.slashed_wei += values["burnedWei"]
+                self._penalise(current, [(peer, values["slash"])], [values["burnedWei"]])
             case "Finalized":
+                self._pay(current, values.get("scores", ()), values.get("paidWei", ()))
+                self._penalise(current, values.get("penalties", ()), values.get("burnedWei", ()))
                 booked = tuple(current.scores.items()), tuple(current.penalties.items())
                 current.result = Result.from_abi(current.number, values["model"], values["report"], *booked)
                 current.signatures = values["signatures"]
+                self._stated |= current.epsilons
+                self.finalized.append(current)
+
+    def _pay(self, current: Round, scores: Sequence[tuple[str, int]], amounts_wei: Sequence[int]) -> None:
+        for (peer, score), paid_wei in zip(scores, amounts_wei, strict=True):
+            member = self.members[peer]
+            member.score += score
+            rise = max(0, member.score - member.high_score)
+            member.high_score += rise
+            member.earned_wei += paid_wei
+            current.scores[peer], current.rises[peer], current.paid_wei[peer] = score, rise, paid_wei
+        self.pool_wei -= sum(amounts_wei)
+
+    def _penalise(self, current: Round, penalties: Sequence[tuple[str, bool]], amounts_wei: Sequence[int]) -> None:
+        for (peer, slash), burned_wei in zip(penalties, amounts_wei, strict=True):
+            member = self.members[peer]
+            member.status = "left" if member.status == "left" else "suspended"
+            member.stake_wei -= burned_wei
+            member.slashed_wei += burned_wei
+            current.penalties[peer], current.burned_wei[peer] = slash, burned_wei
