@@ -1,16 +1,18 @@
 # Each target does its own set-up, in .venv.
 #   PYTHON=/path/to/python   the interpreter to build .venv from (3.11 or later)
 #   TORCH_INDEX=URL          PyTorch's CPU index, which saves several GB of CUDA libraries on Linux
-#   ARGS='...'               arguments for `fedledger run` or `experiment`, pytest or `forge test`
+#   ARGS='...'               arguments for `fedledger run` or `experiment`, pytest, `forge test` or benchmarks/bench.py
 #   SEED, ROUNDS, KILLS      for `make soak`: 0, 300 and 100 by default
 #   IMAGE=NAME               for `make test-compose`: test this image, and build none
 
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
+PIP := bin/pip install --disable-pip-version-check
+INSTALL := .venv/$(PIP) --constraint constraints.txt
+FLOWER := .venv/flower
 TOOLS := $(BIN)/python contracts/tools.py
 CANDIDATES := $(or $(PYTHON),python3 python3.14 python3.13 python3.12 python3.11)
 
-.PHONY: run experiment test test-compose lint test-contract slither contract soak
+.PHONY: run experiment test test-compose lint test-contract slither contract soak bench
 
 run: .venv/installed
 	@$(BIN)/fedledger run $(ARGS)
@@ -32,6 +34,17 @@ test-namespaces: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python benchmarks/soak.py $(if $(SEED),--seed $(SEED)) $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(KILLS),--kills $(KILLS))
+
+# Linux only. Flower gets an environment of its own, with the version of Ray that it asks for.
+bench: .venv/installed-dev $(FLOWER)/requirements.txt
+	@$(BIN)/python benchmarks/bench.py --flower $(FLOWER)/bin/python $(ARGS)
+
+$(FLOWER)/requirements.txt: benchmarks/flower/requirements.txt | $(BIN)/pip
+	@echo "Installing Flower into $(FLOWER) (first use only)" >&2
+	@$(BIN)/python -m venv $(FLOWER)
+	@$(FLOWER)/$(PIP) --no-deps $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') $$(grep ^torch= $<) >&2
+	@$(FLOWER)/$(PIP) --requirement $< >&2
+	@cp $< $@
 
 # Pyright runs on Node.js. With ours on its path, it does not download another.
 lint: .venv/installed-dev

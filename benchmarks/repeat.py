@@ -3,42 +3,15 @@
 .venv/bin/python benchmarks/repeat.py RUNS [the arguments of `fedledger run`]
 """
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections import defaultdict
-from contextlib import suppress
-from pathlib import Path
 from statistics import mean, median
-from typing import Any
 
-import psutil
-
-
-def run(arguments: list[str]) -> dict[str, Any]:
-    """One run's result, with the time until it exits and the peak of its processes' summed PSS."""
-    with tempfile.TemporaryDirectory() as folder, (Path(folder) / "result").open("w+") as output:
-        command = [Path(sys.executable).with_name("fedledger"), "run", "--json", *arguments]
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            command, stdout=output, stderr=subprocess.DEVNULL, env=os.environ | {"FEDLEDGER_RUNS": folder}
-        )
-        while True:
-            with suppress(psutil.TimeoutExpired):
-                if process.wait(2):
-                    sys.exit("a run failed")
-                break
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
-        output.seek(0)
-        return json.load(output) | {"exit_s": time.perf_counter() - started, "peak_gib": peak / 2**30}
+from timing import RUN, timed
 
 
 def main(runs: int, arguments: list[str]) -> None:
-    results = [run(arguments) for _ in range(runs)]
+    results = [timed([*RUN, *arguments]) for _ in range(runs)]
     for name in "accuracy", "first_round_done_s", "round_s", "total_s", "exit_s", "peak_gib":
         values = [result[name] for result in results]
         print(f"{name}: median {median(values):.4g}, from {min(values):.4g} to {max(values):.4g}")
