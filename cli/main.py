@@ -1,5 +1,6 @@
-"""The `fedledger` program. Every child process imports this file, so it loads nothing until it is called."""
+"""The `fedledger` program. It loads nothing until it is called."""
 
+import gc
 import signal
 import sys
 import time
@@ -10,6 +11,7 @@ STARTED = time.perf_counter() - time.process_time()  # Includes the interpreter'
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # At Python's 700, the collector takes a third of the time of importing torch.
     from .app import app
     from .output import say
 
@@ -26,3 +28,5 @@ def main() -> None:
         for line in str(error).splitlines():
             say(f"error: {line}")
         sys.exit(error.exit_code if isinstance(error, FedledgerError) else 1)
+    finally:
+        gc.freeze()  # Or the interpreter would search all its modules for garbage on its way out.

@@ -31,6 +31,10 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Run a whole federation on this machine."""
+    from ..network.forkserver import JOBS, preload
+
+    preload(*JOBS)  # At once, since nothing takes as long. If the plan is bad, it ends with this process.
+
     from ..planfile import load_plan
 
     refuse_data(plan)

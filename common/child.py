@@ -5,10 +5,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .errors import FedledgerError
 
@@ -49,6 +49,12 @@ class Child:
             time.sleep(0.01)
 
 
+def tether(command: Sequence[str | Path], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a program that is killed, with all that it has started, once its `stdin` closes or this process ends."""
+    shell = ["/bin/sh", "-c", _TETHER, "sh", *command]
+    return subprocess.Popen(shell, stdin=subprocess.PIPE, env={**os.environ, **env}, start_new_session=True, **options)
+
+
 @contextmanager
 def tethered(
     name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None
@@ -58,14 +64,7 @@ def tethered(
     If the block fails and the program has died, the error is `Stopped`, since the death is the likelier cause.
     """
     with log.open("wb") as output:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, name, *command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **(env or {})},
-            start_new_session=True,
-        )
+        process = tether(command, env or {}, stdout=output, stderr=output)
     child = Child(name, process, log)
     with process:  # Leaving closes the pipe and waits.
         try:
@@ -81,6 +80,7 @@ def tethered(
 
 def _stop(process: subprocess.Popen[bytes]) -> int | None:
     process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(5)
+    deadline = time.monotonic() + 5
+    while process.poll() is None and time.monotonic() < deadline:  # `wait` would look ever more seldom.
+        time.sleep(0.002)
     return process.returncode

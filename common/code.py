@@ -83,6 +83,13 @@ def _imports(tree: ast.AST) -> Iterator[str]:
             yield node.module
 
 
+def imported(hashes: Mapping[str, str]) -> list[str]:
+    """The modules that a plan's code names, apart from its own files."""
+    copies = [copy for copy in held() if copy.digest in hashes.values()]
+    trees = ((copy, ast.parse(text.encode("latin-1"))) for copy in copies for text in copy.sources.values())
+    return [name for copy, tree in trees for name in _imports(tree) if name not in copy.sources]
+
+
 def adopt_files(hashes: Mapping[str, str], paths: Iterable[Path]) -> None:
     """Allow a member's copies, each of which must be one of a plan's files."""
     for path in paths:

@@ -17,7 +17,7 @@ from typing import Any
 
 from ..common import code
 from ..common.errors import BadInput, FedledgerError
-from ..network.processes import _ENVIRONMENT as ENVIRONMENT
+from ..network.forkserver import ENVIRONMENT
 
 QUEUED = 1000  # Jobs that a Ray cluster is given at a time.
 

@@ -12,6 +12,7 @@ from ..common import code
 from ..common.errors import BadInput
 from ..planfile import make_plan, read_tables
 from . import run as network
+from .forkserver import JOBS, preload
 from .home import Home
 from .progress import Progress
 
@@ -30,6 +31,7 @@ def run(
     If it ended before its last round, the result's `stopped` says why.
     """
     started, path = time.perf_counter(), Path(what) if isinstance(what, str | Path) else None
+    preload(*JOBS)
     tables, known = read_tables(path) if path else {}, {}
     for name, keys in json.loads(json.dumps(sections, default=str)).items():
         both = isinstance(keys, dict) and isinstance(tables.get(name), dict)

@@ -1,39 +1,26 @@
 """What the processes of a local run do."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ..learning.tasks import load_task
-from ..ledger.contract import Contract
-from ..ledger.rpc import Rpc
-from ..ledger.watch import Watch
 from ..node.aggregator import Aggregator, Cluster
-from ..node.federation import Federation
 from ..node.peer import attend, local_peers
 from ..plan import LocalPlan
-from ..storage.blobs import Blobs
+from ..privacy.budget import BudgetSpent
 from .budgets import budget_for
+from .endpoints import Endpoints
 from .home import Home
+from .outcome import PlanRefused
 from .roster import enrolled
 
 
-@dataclass(frozen=True)
-class Endpoints:
-    rpc: str
-    websocket: str
-    ipfs: str
-    contract: str
-
-    def connect(self) -> tuple[Federation, Watch]:
-        contract = Contract(Rpc(self.rpc), self.contract)
-        watch = Watch(contract, self.websocket)
-        return Federation(contract, Blobs(self.ipfs), watch.history), watch
-
-
-def aggregate(home: Home, name: str, endpoints: Endpoints, key: str, reader_key: str, cluster: Cluster) -> None:
+def aggregate(home: Home, name: str, endpoints: Endpoints, place: int, addresses: Sequence[str]) -> None:
+    """Run the replica at this place among the `addresses` of Raft."""
+    keys, own = home.keys, addresses[place]
+    cluster = Cluster(own, [other for other in addresses if other != own], keys.raft, home.path / name)
     with enrolled(home, name, "aggregator", [name]) as on_lead:
-        Aggregator(*endpoints.connect(), key, reader_key, cluster, on_lead).run()
+        Aggregator(*endpoints.connect(), keys.aggregators[place], keys.reader, cluster, on_lead).run()
 
 
 def host_peers(
@@ -44,4 +31,8 @@ def host_peers(
         federation, watch = endpoints.connect()
         (folder := home.path / "memories").mkdir(exist_ok=True)
         task, budget_of = load_task(plan, plan.local.seed), partial(budget_for, home, plan)
-        attend(federation, watch, local_peers(federation, plan, task, keys, budget_of, seed, folder))
+        try:
+            peers = local_peers(federation, plan, task, keys, budget_of, seed, folder)
+        except BudgetSpent as error:
+            raise PlanRefused(str(error)) from None
+        attend(federation, watch, peers)

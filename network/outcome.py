@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from ..common.errors import FedledgerError
 from ..node.documents import Report
 from ..node.queries import PeerSummary, RoundSummary
+
+
+class PlanRefused(FedledgerError):
+    """A peer will not join, since the plan would take it past its privacy ceiling."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,15 @@ from ..learning.tasks.own import data_set_of
 from ..node.founder import check, first_network, resolve, revealed
 from ..plan import LocalPlan
 from ..privacy.budget import budget_path
+from .processes import cores
+
+
+class Inspector:
+    """For a helper process, which has the machine to itself."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        torch.set_num_threads(cores())
+        self.check = partial(preflight, say=say)
 
 
 def preflight(plan: LocalPlan, say: Callable[[str], None]) -> LocalPlan:

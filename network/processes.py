@@ -1,69 +1,25 @@
-"""The processes that replicas and peers live in. They fork from one server, so heavy modules are loaded once."""
+"""The processes that replicas, peers and the owner's work live in. Each is started again if it is killed."""
 
 import logging
-import multiprocessing
 import os
-import signal
 import socket
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import forkserver
+from functools import cache, partial
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from pathlib import Path
-from types import ModuleType
+from pkgutil import resolve_name
+from typing import Any
 
 from ..common import code
 from ..common.errors import FedledgerError
+from .forkserver import Forked, fork
 
 MAX_DEATHS = 5  # Of one process, with no round finished in between.
 
-_DYING_S = 0.5  # A killed server refuses connections a moment before it is seen to be gone.
-_CONTEXT = multiprocessing.get_context("forkserver")
-_ENVIRONMENT = {
-    "PYTHONSAFEPATH": "1",
-    # The processes share the cores, and threads that wait for each other would waste them.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc reuses large buffers instead of mapping them afresh at every training step.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-}
-
-
-def preload(module: str) -> None:
-    """Start the server, which imports `module` while the caller goes on. It and its children ignore Ctrl-C."""
-    _CONTEXT.set_forkserver_preload([module])
-    _ensure_server()
-
-
-def _ensure_server() -> None:
-    saved, main = os.environ.copy(), threading.current_thread() is threading.main_thread()
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN) if main else None  # No other thread may.
-    try:
-        os.environ.update(_ENVIRONMENT)
-        with _no_main():
-            forkserver.ensure_running()
-    finally:
-        if handler is not None:
-            signal.signal(signal.SIGINT, handler)
-        for name in _ENVIRONMENT.keys() - saved.keys():
-            os.environ.pop(name, None)
-        os.environ.update(saved)
-
-
-@contextmanager
-def _no_main() -> Iterator[None]:
-    """A child would run the caller's script again, which it does not need, and which may have no guard."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+_DYING_S = 0.1
 
 
 def cores() -> int:
@@ -81,16 +37,21 @@ def reserved_ports(count: int) -> Iterator[list[int]]:
         yield [holder.getsockname()[1] for holder in holders]
 
 
+def later(name: str, *arguments: Any) -> Callable[..., Any]:
+    """A call of `module:name` in this package. Only the process that makes it imports the module, and so torch."""
+    return partial(_call, f"{__package__}.{name}", *arguments)
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    return resolve_name(name)(*arguments)
+
+
 @dataclass
 class _Job:
     work: Callable[[], None]
     log: Path
-    process: BaseProcess
-    outcome: Connection
-    """Brings None or an error when the work ends, and closes when the process does.
-
-    An exit code would come through the server, which may have died while its children live.
-    """
+    process: Forked
+    """It sends None or an error when the work ends."""
     deaths: int
 
 
@@ -100,41 +61,26 @@ class Processes:
     def __init__(self, hashes: Mapping[str, str] = {}, before_restart: Callable[[str], None] = lambda _: None) -> None:
         """The jobs may run the code with these `hashes`, as this process read it."""
         self._jobs: dict[str, _Job] = {}
-        self._code = [copy for copy in code.held() if copy.digest in hashes.values()]
-        self._before_restart = before_restart
+        self._hashes, self._before_restart = hashes, before_restart
 
     def start(self, name: str, work: Callable[[], None], log: Path, deaths: int = 0) -> None:
-        for _ in range(MAX_DEATHS):
-            _ensure_server()
-            outcome, theirs = _CONTEXT.Pipe(duplex=False)
-            process = _CONTEXT.Process(target=_live, args=(work, self._code, log, theirs), name=name, daemon=True)
-            # The server or the child may be killed meanwhile.
-            with theirs, _no_main(), suppress(ConnectionError, EOFError):
-                process.start()
-                self._jobs[name] = _Job(work, log, process, outcome, deaths)
-                return
-            outcome.close()
-            time.sleep(_DYING_S)
-        raise FedledgerError(f"{name} cannot be started, because the process that it forks from keeps dying.")
+        self._jobs[name] = _Job(work, log, _start(name, partial(_work, work), self._hashes, log), deaths)
 
     def check(self) -> Iterator[str]:
         """Raise what a job raised. Start again each that was killed, and yield its name."""
         for name, job in list(self._jobs.items()):
-            if not job.outcome.poll():
+            if not job.process.connection.poll():
                 continue
+            del self._jobs[name]
             try:
-                error = job.outcome.recv()
-            except EOFError:
-                self._end(name)
-                if job.deaths + 1 == MAX_DEATHS:
-                    raise FedledgerError(
-                        f"{name} keeps dying, with code {job.process.exitcode}. See {job.log}."
-                    ) from None
+                error = job.process.connection.recv()
+            except (EOFError, OSError):
+                _mourn(name, job.process, job.deaths + 1, job.log)
                 self._before_restart(name)
                 self.start(name, job.work, job.log, job.deaths + 1)
                 yield name
             else:
-                self._end(name)
+                job.process.join()
                 if error:
                     raise error
 
@@ -145,48 +91,99 @@ class Processes:
     def close(self) -> None:
         """Whatever a job must keep is on disk before anyone relies on it, so killing it loses nothing."""
         for job in self._jobs.values():
-            if job.process.pid and not job.outcome.poll():
-                with suppress(ProcessLookupError):
-                    os.kill(job.process.pid, signal.SIGKILL)
-        for name in list(self._jobs):
-            self._end(name)
-
-    def _end(self, name: str) -> None:
-        """Wait for a process that is on its way out."""
-        job = self._jobs.pop(name)
-        with job.outcome, suppress(EOFError):
-            while True:
-                job.outcome.recv_bytes()
-        job.process.join()
+            if not job.process.connection.poll():
+                job.process.kill()
+        while self._jobs:
+            self._jobs.popitem()[1].process.join()
 
 
-def _live(work: Callable[[], None], copies: list[code.Copy], log: Path, outcome: Connection) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    # A user's code may start workers, as a DataLoader does, in the way that it would in its own script.
-    multiprocessing.current_process().daemon = False
-    multiprocessing.set_start_method(None, force=True)
+class Helper:
+    """An object in a process of its own. If that is killed, the object is made anew and the call is made again."""
+
+    def __init__(
+        self, make: Callable[..., object], hashes: Mapping[str, str], say: Callable[[str], None], log: Path | None
+    ) -> None:
+        """`make` is given a function that reaches `say`. Without a `log`, the process writes to stderr."""
+        self._start = partial(_start, "the owner's process", partial(_answer, make), hashes, log)
+        self._say, self._log = say, log
+        self._process: Forked | None = None
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self.begin(method, *arguments)()
+
+    def begin(self, method: str, *arguments: Any, deaths: int = 0) -> Callable[[], Any]:
+        """Start a call, and give the function that waits for its result."""
+        process = self._process = self._process or self._start()
+        with suppress(ConnectionError):  # Reading tells of the death.
+            process.connection.send((method, arguments))
+
+        def result() -> Any:
+            try:
+                while isinstance(reply := process.connection.recv(), str):
+                    self._say(reply)
+            except (EOFError, ConnectionError):
+                self._process = None
+                _mourn("the owner's process", process, deaths + 1, self._log)
+                return self.begin(method, *arguments, deaths=deaths + 1)()
+            if isinstance(reply, Exception):
+                raise reply
+            return reply[0]
+
+        return result
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.join()
+
+
+def _start(name: str, work: Callable[[Connection], None], hashes: Mapping[str, str], log: Path | None) -> Forked:
+    copies = [copy for copy in code.held() if copy.digest in hashes.values()]
+    for _ in range(MAX_DEATHS):
+        with suppress(EOFError, OSError):
+            return fork(partial(_live, work, copies, log))
+        time.sleep(_DYING_S)
+    raise FedledgerError(f"{name} cannot be started, because the process that it forks from keeps dying.")
+
+
+def _mourn(name: str, process: Forked, deaths: int, log: Path | None) -> None:
+    exit_code = process.join()
+    if deaths == MAX_DEATHS:
+        raise FedledgerError(f"{name} keeps dying, with code {exit_code}." + (f" See {log}." if log else "")) from None
+
+
+def _live(work: Callable[[Connection], None], copies: list[code.Copy], log: Path | None, parent: Connection) -> None:
     try:
-        with log.open("ab") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
-        form = "%(asctime)s %(process)d %(levelname)s %(message)s"
-        logging.basicConfig(level=logging.INFO, format=form, force=True)
-        logging.info("started")
+        if log:
+            with log.open("ab") as file:
+                os.dup2(file.fileno(), 1)
+                os.dup2(file.fileno(), 2)
+            form = "%(asctime)s %(process)d %(levelname)s %(message)s"
+            logging.basicConfig(level=logging.INFO, format=form, force=True)
+            logging.info("started")
         code.adopt(copies)
         with code.blamed():
-            work()
-        outcome.send(None)
+            work(parent)
     except (FedledgerError, OSError) as error:
-        logging.exception("failed")
-        outcome.send(error)
+        if log:
+            logging.exception("failed")
+        parent.send(error)
     except Exception:
         logging.exception("crashed")
         os._exit(1)
-    os._exit(0)  # No thread that the work left behind may keep the parent waiting.
 
 
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+def _work(work: Callable[[], None], parent: Connection) -> None:
+    work()
+    parent.send(None)
+
+
+def _answer(make: Callable[..., object], parent: Connection) -> None:
+    subject = cache(partial(make, parent.send))
+    while True:
+        try:
+            method, arguments = parent.recv()
+        except EOFError:
+            return
+        parent.send([getattr(subject(), method)(*arguments)])

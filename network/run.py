@@ -3,7 +3,8 @@
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from importlib.util import resolve_name
 from typing import TYPE_CHECKING
 
 from ..common import code
@@ -11,26 +12,31 @@ from ..common.child import Stopped
 from ..common.errors import FedledgerError
 from ..plan import LocalPlan
 from . import programs
+from .forkserver import JOBS, preload
 from .home import Home
-from .processes import MAX_DEATHS, preload
+from .processes import MAX_DEATHS, Helper, later
 
 if TYPE_CHECKING:
     from .outcome import Display, RunResult
 
 ROOM_BYTES = 2**20
-_JOBS = f"{__package__}.jobs"
+_SHARED = "pandas", "scipy", "sklearn", "torchvision"
+"""Libraries that are slow to import and safe to fork from. If a user's code imports one, the fork server does too."""
 
 
 def checked(plan: LocalPlan, display: "Display") -> LocalPlan:
     """The plan to run, once whatever it takes from a user's files has been read and found sound."""
     if plan.task.is_public and not (plan.code or plan.local.data or plan.task.start):
         return plan
-    preload(_JOBS)
-    from .preflight import preflight
+    _preload(plan)
+    with closing(Helper(later("preflight:Inspector"), plan.code, display.say, None)) as inspector:
+        return inspector.call("check", plan)
 
-    code.unload()
-    with code.blamed():
-        return preflight(plan, display.say)
+
+def _preload(plan: LocalPlan) -> None:
+    tables = ["encoding", "files", "fitting"] if plan.task.name == "table" else []
+    libraries = [name for name in code.imported(plan.code) if name.partition(".")[0] in _SHARED]
+    preload(*JOBS, *(resolve_name(f"..learning.tables.{name}", __package__) for name in tables), *libraries)
 
 
 def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: int | None = None) -> "RunResult":
@@ -43,8 +49,7 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: i
     with home.claim(plan):
         _check_room(home)
         display.say(f"{'resuming' if resuming else 'starting'} the run in {home.path}")
-        # Start-up is mostly imports, so the children's, this process's and the two programs' go on side by side.
-        preload(_JOBS)
+        _preload(plan)  # Start-up is mostly the import of torch. All that needs none goes on beside it.
         programs.anvil()
         programs.kubo()
         from ..ledger.rpc import ChainDown
@@ -55,8 +60,7 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: i
         while True:
             before = len(done)
             try:
-                with code.blamed():
-                    return _attempt(home, plan, display, started, done, seed)
+                return _attempt(home, plan, display, started, done, seed)
             except (FedledgerError, OSError) as error:
                 _check_room(home)
                 failures = 1 if len(done) > before else failures + 1

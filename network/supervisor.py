@@ -8,32 +8,28 @@ from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from statistics import median
 
 from ..common.errors import FedledgerError
 from ..common.files import write
-from ..learning.tasks import Records, load_task
+from ..ledger.contract import Contract
 from ..ledger.history import Round
+from ..ledger.rpc import Rpc
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
-from ..node.aggregator import Cluster
-from ..node.card import keep
-from ..node.documents import Report, read
-from ..node.federation import Federation
+from ..node.documents import Charter, Report, read
 from ..node.queries import Ledger
 from ..node.status import summary
 from ..plan import LocalPlan
-from ..privacy.budget import Budget, BudgetSpent
-from . import jobs
-from .budgets import totals
-from .founding import found
+from ..storage.blobs import Blobs
+from .endpoints import Endpoints
+from .founding import endow
 from .home import Home, Live
-from .outcome import Display, LocalPeer, RunResult
-from .preflight import check_unchanged
-from .processes import Processes, cores, reserved_ports
+from .outcome import Display, LocalPeer, PlanRefused, RunResult
+from .processes import Helper, Processes, cores, later, reserved_ports
 from .services import Services
 
+LOOK_S = 0.1  # Between looks at the processes and the peers, however many events come.
 QUIET_S = 3  # How long a round may wait before the display says for whom.
 REMIND_S = 10
 GIVE_UP = 60  # Times the plan's patience, for a step that the replicas or the peers' processes must take.
@@ -49,53 +45,46 @@ def supervise(
     seed: int | None = None,
 ) -> RunResult:
     """`done` has the time at which each round ended, and outlasts a call that fails."""
-    task = load_task(plan, plan.local.seed)
-    if home.manifest.contract:
-        check_unchanged(plan, task)
-    test = task.test()  # Now, since its file may change.
-    contract, owner = found(home, plan, task, services)
-    home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
-    display.say(f"ledger: --rpc {services.rpc} --contract {contract.address} --ipfs {services.ipfs}")
-    endpoints = jobs.Endpoints(services.rpc, services.chain.websocket_url, services.ipfs, contract.address)
-    federation, watch = endpoints.connect()
+    endow(home, plan, services.chain)
+    rpc, blobs = Rpc(services.rpc), Blobs(services.ipfs)
+    owner = Wallet(rpc, home.keys.owner)
+    make = later("steward:Steward", home, plan, services.rpc, services.ipfs)
+    with closing(Helper(make, plan.code, display.say, home.log("owner"))) as steward:
+        address, has_metrics, has_test = steward.call("found")
+        home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
+        display.say(f"ledger: --rpc {services.rpc} --contract {address} --ipfs {services.ipfs}")
+        endpoints = Endpoints(services.rpc, services.chain.websocket_url, services.ipfs, address)
+        own_metrics = partial(steward.call, "measure") if has_metrics else lambda _: {}
+        processes = Processes(plan.code, lambda name: steward.call("check_data") if name.startswith("peers") else None)
+        with reserved_ports(plan.local.replicas) as ports, closing(processes):
+            _start(processes, home, plan, endpoints, ports, seed)
+            contract = Contract(rpc, address)
+            with closing(Watch(contract, endpoints.websocket)) as watch:
+                _Supervisor(contract, blobs, watch, owner, processes, display, started, done, own_metrics).run()
+            conclusion = steward.begin("conclude")
 
-    def before_restart(name: str) -> None:
-        if name.startswith("peers"):
-            check_unchanged(plan, task)
-
-    def measure(model: str, records: Records) -> dict[str, float]:
-        return task.metrics(federation.network.outputs(federation.weights(model), records.x), records.y)
-
-    validation = task.validation() if task.has_metrics else None
-    own_metrics = partial(measure, records=validation) if validation else lambda _: {}
-    processes = Processes(plan.code, before_restart)
-    with closing(watch), reserved_ports(plan.local.replicas) as ports, closing(processes):
-        _start(processes, home, plan, endpoints, ports, seed)
-        _Supervisor(federation, watch, owner, processes, display, started, done, own_metrics).run()
-
-    ends, history, ledger = list(done.values()), federation.history, Ledger(federation.contract, federation.blobs)
-    metrics = {name: _shown(value) for name, value in measure(history.model(len(history.finalized)), test).items()}
-    result = RunResult(
-        accuracy=metrics.get("accuracy"),
-        metrics=metrics,
-        measured_on="test" if task.has_test else "validation",
-        rounds=ledger.rounds(),
-        peers=[
-            LocalPeer(**vars(peer), behaviour=name, epsilon_total=peer.epsilon if total is None else _shown(total))
-            for peer, name, total in zip(ledger.peers(), plan.local.cast, totals(home), strict=True)
-        ],
-        first_round_done_s=round(ends[0], 3) if ends else None,
-        round_s=round(median(b - a for a, b in pairwise(ends)), 3) if len(ends) > 1 else None,
-        total_s=round(time.perf_counter() - started, 3),
-        stopped=history.ended or None,
-        home=str(home.path),
-        contract=contract.address,
-    )
-    keep(home.path, federation)
-    write(home.path / "result.json", json.dumps(asdict(result)).encode())
-    home.note(finished=True)
-    for path in filter(Path.exists, plan.budgets):
-        Budget(path).forget(contract.address)
+        ends, ledger = list(done.values()), Ledger(contract, blobs)
+        rounds, (measured, totals) = ledger.rounds(), conclusion()
+        metrics = {name: _shown(value) for name, value in measured.items()}
+        result = RunResult(
+            accuracy=metrics.get("accuracy"),
+            metrics=metrics,
+            measured_on="test" if has_test else "validation",
+            rounds=rounds,
+            peers=[
+                LocalPeer(**vars(peer), behaviour=name, epsilon_total=peer.epsilon if total is None else _shown(total))
+                for peer, name, total in zip(ledger.peers(), plan.local.cast, totals, strict=True)
+            ],
+            first_round_done_s=round(ends[0], 3) if ends else None,
+            round_s=round(median(b - a for a, b in pairwise(ends)), 3) if len(ends) > 1 else None,
+            total_s=round(time.perf_counter() - started, 3),
+            stopped=watch.history.ended or None,
+            home=str(home.path),
+            contract=address,
+        )
+        write(home.path / "result.json", json.dumps(asdict(result)).encode())
+        home.note(finished=True)
+        steward.call("forget")
     return result
 
 
@@ -104,24 +93,23 @@ def _shown(value: float) -> float | None:
 
 
 def _start(
-    processes: Processes, home: Home, plan: LocalPlan, endpoints: jobs.Endpoints, ports: list[int], seed: int | None
+    processes: Processes, home: Home, plan: LocalPlan, endpoints: Endpoints, ports: list[int], seed: int | None
 ) -> None:
-    keys, addresses = home.keys, [f"127.0.0.1:{port}" for port in ports]
-    workers = min(cores(), len(keys.peers))
+    keys, addresses = list(enumerate(home.keys.peers)), [f"127.0.0.1:{port}" for port in ports]
+    workers = min(cores(), len(keys))
     for worker in range(workers):
-        hosted = dict(list(enumerate(keys.peers))[worker::workers])
-        name = f"peers-{worker + 1}"
-        processes.start(name, partial(jobs.host_peers, home, name, endpoints, plan, hosted, seed=seed), home.log(name))
-    for number, (key, address) in enumerate(zip(keys.aggregators, addresses, strict=True), 1):
-        name = f"aggregator-{number}"
-        cluster = Cluster(address, [other for other in addresses if other != address], keys.raft, home.path / name)
-        processes.start(name, partial(jobs.aggregate, home, name, endpoints, key, keys.reader, cluster), home.log(name))
+        name, hosted = f"peers-{worker + 1}", dict(keys[worker::workers])
+        processes.start(name, later("jobs:host_peers", home, name, endpoints, plan, hosted, seed), home.log(name))
+    for place in range(len(addresses)):
+        name = f"aggregator-{place + 1}"
+        processes.start(name, later("jobs:aggregate", home, name, endpoints, place, addresses), home.log(name))
 
 
 class _Supervisor:
     def __init__(
         self,
-        federation: Federation,
+        contract: Contract,
+        blobs: Blobs,
         watch: Watch,
         owner: Wallet,
         processes: Processes,
@@ -130,8 +118,9 @@ class _Supervisor:
         done: dict[int, float],
         own_metrics: Callable[[str], dict[str, float]],
     ) -> None:
-        self._federation, self._history, self._watch = federation, federation.history, watch
-        self._send = partial(federation.contract.send, owner)
+        self._blobs, self._history, self._watch = blobs, watch.history, watch
+        self._send = partial(contract.send, owner)
+        self._patience_s = read(blobs, watch.history.charter, Charter).plan.round.patience_s
         self._processes, self._display, self._started = processes, display, started
         self._shown = max(done, default=len(self._history.finalized))
         self._done, self._own_metrics = done, own_metrics
@@ -140,19 +129,34 @@ class _Supervisor:
 
     def run(self) -> None:
         """Until the federation ends."""
-        while self._history.ended is None or self._shown < len(self._history.finalized):
+        history, look_at = self._history, 0.0
+        while history.ended is None:
+            self._show_new()
             with self._watch.racing():
-                self._check_processes()
-                self._steer()
-            self._watch.wait(0.2)
-            for finalized in self._history.finalized[self._shown :]:
-                self._show(finalized)
+                if time.monotonic() > look_at:
+                    look_at = time.monotonic() + LOOK_S
+                    self._check_processes()
+                    self._steer()
+                if self._may_start():
+                    self._send("start")
+            self._watch.wait(LOOK_S)
+        self._show_new()
+
+    def _may_start(self) -> bool:
+        history = self._history
+        waiting = history.ended is None and not history.rounds
+        return waiting and all(member.status == "active" for member in reversed(history.members.values()))
+
+    def _show_new(self) -> None:
+        for each in self._history.rounds[self._shown :]:
+            if each.result:
+                self._show(each)
 
     def _check_processes(self) -> None:
         try:
             for name in self._processes.check():
                 self._display.say(f"{name} died, and was started again")
-        except BudgetSpent as error:
+        except PlanRefused as error:
             if self._history.rounds:
                 raise
             self._send("close", f"a peer refused the plan. {str(error).partition(' Its budget')[0]}")
@@ -169,9 +173,7 @@ class _Supervisor:
         left_s = history.terms.deadline_s - waited_s if current and not current.closed else None
         if current and left_s is not None and (reason := self._dead_end(current, left_s)):
             self._send("close", f"too few peers: {reason}, and round.min_peers is {history.terms.min_peers}")
-        elif not history.rounds and all(member.status == "active" for member in history.members.values()):
-            self._send("start")
-        elif (waited_s if left_s is None else -left_s) > GIVE_UP * self._federation.plan.round.patience_s:
+        elif (waited_s if left_s is None else -left_s) > GIVE_UP * self._patience_s:
             raise FedledgerError(f"{summary(history)}, for {waited_s:.0f} s. The logs in the run's folder say why.")
         elif now > self._remind_at:
             self._remind_at = now + REMIND_S
@@ -189,7 +191,7 @@ class _Supervisor:
     def _show(self, finalized: Round) -> None:
         assert finalized.result is not None
         elapsed_s = time.perf_counter() - self._started
-        report = read(self._federation.blobs, finalized.result.report, Report)
+        report = read(self._blobs, finalized.result.report, Report)
         report = report.model_copy(update={"metrics": report.metrics | self._own_metrics(report.model)})
         self._shown, self._done[finalized.number] = finalized.number, elapsed_s
         self._processes.forgive()

@@ -8,7 +8,8 @@ from functools import partial
 import pytest
 
 from fedledger.ledger.wallet import address_of
-from fedledger.network.processes import Processes, preload, reserved_ports
+from fedledger.network.forkserver import preload
+from fedledger.network.processes import Processes, reserved_ports
 from fedledger.node.aggregator import Cluster
 from support import faulty
 from support.faulty import until

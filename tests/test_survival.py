@@ -16,8 +16,9 @@ from test_run import Shell, assert_gone, read_until
 import fedledger
 from fedledger.common import cid
 from fedledger.common.errors import FedledgerError
+from fedledger.network.forkserver import preload
 from fedledger.network.home import Home
-from fedledger.network.processes import MAX_DEATHS, Processes, preload
+from fedledger.network.processes import MAX_DEATHS, Processes
 from fedledger.network.roster import living, roster
 from support import faulty
 from support.faulty import until

@@ -24,7 +24,7 @@ from fedledger.common import code
 from fedledger.learning.records import Records
 from fedledger.learning.tasks import load_task
 from fedledger.ledger.wallet import Wallet
-from fedledger.network.founding import found
+from fedledger.network.founding import endow, found
 from fedledger.network.home import Home
 from fedledger.network.run import checked
 from fedledger.node.card import LATEST, keep
@@ -77,7 +77,8 @@ class Finished(World):
         self.plan = plan = checked(make_plan(tables, folder / "plan.toml"), Quiet())
         self.home, self.blobs, task = Home(folder / f"home-{plan.task.label}"), Blobs(stack.ipfs), load_task(plan)
         with self.home.claim(plan):
-            self.contract, self.owner = found(self.home, plan, task, stack)
+            endow(self.home, plan, stack.chain)
+            self.contract, self.owner = found(self.home, plan, task, stack.rpc, stack.ipfs)
         self.keys, self.federation = self.home.keys, Federation(self.contract, self.blobs, self.contract.history())
         self.peers = [Wallet(self.contract.rpc, key) for key in self.keys.peers]
         self.where = {"rpc": stack.rpc, "contract": self.contract.address, "ipfs": stack.ipfs}

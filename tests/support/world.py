@@ -9,9 +9,9 @@ from fedledger.learning.split import deal
 from fedledger.learning.tasks import load_task
 from fedledger.learning.training import descend, plain_gradients
 from fedledger.ledger.wallet import Wallet, address_of
-from fedledger.network.founding import found
+from fedledger.network.endpoints import Endpoints
+from fedledger.network.founding import endow, found
 from fedledger.network.home import Home
-from fedledger.network.jobs import Endpoints
 from fedledger.node.auditor import audit
 from fedledger.node.federation import Federation
 from fedledger.node.queries import Ledger
@@ -26,7 +26,8 @@ class World:
         self.plan = plan = load_plan(None, ["local.behaviours={}", "privacy.mode=off", *overrides])
         self.home, self.blobs, task = Home(folder / uuid4().hex), Blobs(stack.ipfs), load_task(plan, 0)
         with self.home.claim(plan):
-            self.contract, self.owner = found(self.home, plan, task, stack)
+            endow(self.home, plan, stack.chain)
+            self.contract, self.owner = found(self.home, plan, task, stack.rpc, stack.ipfs)
         self.endpoints = Endpoints(stack.rpc, stack.chain.websocket_url, stack.ipfs, self.contract.address)
         self.keys = self.home.keys
         self.peers = [Wallet(self.contract.rpc, key) for key in self.keys.peers]

@@ -1,0 +1,27 @@
+"""Where the processes of a local run find their federation."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..ledger.contract import Contract
+from ..ledger.rpc import Rpc
+from ..ledger.watch import Watch
+from ..storage.blobs import Blobs
+
+if TYPE_CHECKING:
+    from ..node.federation import Federation
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    rpc: str
+    websocket: str
+    ipfs: str
+    contract: str
+
+    def connect(self) -> "tuple[Federation, Watch]":
+        from ..node.federation import Federation  # It needs torch, which the supervisor does without.
+
+        contract = Contract(Rpc(self.rpc), self.contract)
+        watch = Watch(contract, self.websocket)
+        return Federation(contract, Blobs(self.ipfs), watch.history), watch
