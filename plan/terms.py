@@ -30,7 +30,7 @@ class Aggregation(Section):
     keep: float = Field(default=0.05, gt=0, lt=0.5)
     """The share of each tensor that top-k sends. Half would be as large as the whole."""
     error_feedback: bool = True
-    """Whether top-k carries the rest into the next update, or scales what it sends up to the whole's norm."""
+    """Whether top-k and sign carry what an update lost into the next."""
     optimiser: Literal["none", "adam"] = "none"
     lr: float = Field(default=0.01, gt=0, le=100)
     """Of the aggregators' optimiser."""

@@ -15,5 +15,10 @@ __all__ = ["Codec", "codec_of"]
 
 def codec_of(plan: Plan) -> Codec:
     terms = plan.aggregation
-    built_in = {"dense": Dense, "top-k": partial(TopK, terms.keep, terms.error_feedback), "int8": Int8, "sign": Sign}
+    built_in = {
+        "dense": Dense,
+        "top-k": partial(TopK, terms.keep, terms.error_feedback),
+        "int8": Int8,
+        "sign": partial(Sign, terms.error_feedback),
+    }
     return _part(plan, terms.codec, built_in, Codec, "decode")

@@ -1,6 +1,7 @@
 """Each value's sign, times the tensor's root mean square, which keeps its norm (after Bernstein et al., 2018)."""
 
 import struct
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,7 +12,10 @@ from .codec import Codec
 _SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) * 2 - 1
 
 
+@dataclass
 class Sign(Codec):
+    feedback: bool = True
+
     def limit(self, shape: Size) -> int:
         return 4 + (shape.numel() + 7) // 8
 
