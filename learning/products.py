@@ -6,8 +6,10 @@ That is linear in the weights, and in many models most of the work. So a mix of 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
-from torch import Tensor, nn, strided
+import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
 from .features import _replaced
@@ -19,6 +21,17 @@ MAX_VALUES = 2**19
 Found = Mapping[Hashable, Tensor]
 
 
+class Mix(NamedTuple):
+    product: Tensor
+    base: Tensor
+    """That of the model which it will be compared with."""
+
+    def fits(self, input: Tensor, weight: Tensor) -> bool:
+        """On a few records. It may differ from the base by rounding alone, and some models change their own weights."""
+        count = len(sample := functional.linear(input[:8], weight).flatten())
+        return bool(1000 * torch.dist(self.product[:count], sample) < torch.dist(self.base[:count], sample))
+
+
 class Products:
     def __init__(self, module: nn.Module, x: Inputs) -> None:
         layers = (part for part in module.modules() if type(part) is nn.Linear and "forward" not in vars(part))
@@ -26,15 +39,17 @@ class Products:
         self._inputs = {part.untyped_storage().data_ptr() for part in arguments(x)}
 
     @contextmanager
-    def noted(self, known: Found) -> Iterator[Found]:
+    def noted(self, known: Mapping[Hashable, Mix]) -> Iterator[Found]:
         """Each product of a part of `x` with a layer's weight, unless it can be taken from `known`."""
         found: dict[Hashable, Tensor] = {}
 
         def forward(layer: nn.Linear, input: Tensor) -> Tensor:
-            if input.dim() < 2 or input.layout != strided or input.untyped_storage().data_ptr() not in self._inputs:
+            if not self._is_raw(input):
                 return functional.linear(input, layer.weight, layer.bias)
             key = id(layer), input.data_ptr(), input.shape, input.stride()
-            if (product := known.get(key)) is None or not _fits(product, input, layer.weight):
+            if (mix := known.get(key)) and mix.fits(input, layer.weight):
+                product = mix.product
+            else:
                 product = functional.linear(input, layer.weight).flatten()
                 if sum(each.numel() for each in (*found.values(), product)) <= MAX_VALUES:
                     found[key] = product
@@ -44,8 +59,5 @@ class Products:
         with _replaced({layer: partial(forward, layer) for layer in self._layers}):
             yield found
 
-
-def _fits(product: Tensor, input: Tensor, weight: Tensor) -> bool:
-    """On a few records. A mix may have lost its digits, and some models change their weights as they run."""
-    sample = functional.linear(input[:2], weight).flatten()
-    return bool((product[: len(sample)] - sample).abs().max() <= 2e-5 * sample.abs().max())
+    def _is_raw(self, x: Tensor) -> bool:
+        return x.dim() > 1 and x.layout == torch.strided and x.untyped_storage().data_ptr() in self._inputs

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .products import Mix
 from .span import Span
 from .state import Model, State, Update
 from .validation import Pass
@@ -47,13 +48,13 @@ def trials(state: State, updates: Sequence[Update], residual: Tensor) -> Iterato
 
 def _mixed(
     passes: Sequence[Pass], models: Sequence[Model], others: Sequence[Model], parts: Tensor
-) -> list[dict[Hashable, Tensor]]:
+) -> list[dict[Hashable, Mix]]:
     """The products that each pass would have had without its parts of the span."""
-    mixed: list[dict[Hashable, Tensor]] = [{} for _ in passes]
+    mixed: list[dict[Hashable, Mix]] = [{} for _ in passes]
     for key, product in passes[0].products.items():
         sides = passes, [model.run for model in models], [other.run for other in others]
         if all(key in each.products for side in sides for each in side):
             own, *directions = ([each.products[key] for each in side] for side in sides)
             for known, row in zip(mixed, Span(*directions, len(product)).remove(stacked(own), parts), strict=True):
-                known[key] = row
+                known[key] = Mix(row, models[-1].run.products[key])
     return mixed

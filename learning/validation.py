@@ -1,5 +1,6 @@
 """The owner's validation set, as aggregators use it."""
 
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from .likelihood import calibrate
 from .metrics import columns
-from .products import Found, Products
+from .products import Found, Mix, Products
 from .records import Records
 from .weights import Network
 
@@ -25,7 +26,7 @@ class Validation:
         self.x, self.y = records.x, records.y
         self._products, self._width = Products(network.module, self.x), 0
 
-    def run(self, weights: Tensor, known: Found = {}) -> Pass:
+    def run(self, weights: Tensor, known: Mapping[Hashable, Mix] = {}) -> Pass:
         """A model's outputs. `known` are the products that these weights would give."""
         self.network.staged(self.x)  # Its trials are not to be watched.
         with self._products.noted(known) as products:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..inputs import RoundInputs
-from ..vectors import BLOCK, slices, stacked
+from ..vectors import BLOCK, slices
 
 
 def candidates(inputs: RoundInputs) -> list[int]:
@@ -22,7 +22,7 @@ def attackers(inputs: RoundInputs) -> int:
 def blocks(inputs: RoundInputs) -> Iterator[np.ndarray]:
     """The candidates' updates as rows, a few columns at a time."""
     rows = [inputs.updates[i].vector for i in candidates(inputs)]
-    return (stacked(rows, part).numpy() for part in slices(len(rows[0]), BLOCK // len(rows)))
+    return (np.stack([row[part].numpy() for row in rows]) for part in slices(len(rows[0]), BLOCK // len(rows)))
 
 
 def for_all(inputs: RoundInputs, values: Sequence[float]) -> list[float]:
