@@ -21,6 +21,7 @@ from ..node.preflight import check_model
 from ..node.trainer import cost_of
 from ..plan import Plan
 from ..privacy.budget import Budget, BudgetSpent
+from ..storage.recent import RecentBlobs
 from .member import Member, NotYet, Source
 from .session import Pulse, connected
 from .vigil import Vigil, beating, persist
@@ -36,9 +37,10 @@ def run(member: Member) -> None:
     records, findings = records_of(load_task(plan), source)
     for line in findings:
         log.info("%s", line)
+    blobs = RecentBlobs(member.identity.gateway, member.access, member.path / "recent")
 
     def session() -> None:
-        with connected(member, member.blobs) as (federation, watch):
+        with connected(member, blobs) as (federation, watch):
             if (seat := federation.history.members.get(member.address)) is None:
                 if federation.history.ended is not None:
                     raise FedledgerError("the federation ended before this peer was admitted.")
@@ -46,7 +48,9 @@ def run(member: Member) -> None:
             if seat.status == "admitted":
                 _check_code(federation)
             vigil = Vigil(member, federation.history, partial(keep, member.path, federation))
-            attend(federation, watch, [Peer(federation, member.identity.key, records, budget, source.bid)], vigil.tick)
+            memory = member.path / "peer.safetensors"
+            peer = Peer(federation, member.identity.key, records, budget, source.bid, memory=memory)
+            attend(federation, watch, [peer], vigil.tick)
 
     with beating(Pulse(member).beat):
         persist(session)

@@ -16,6 +16,7 @@ from fedledger.common.errors import BadInput, FedledgerError
 from fedledger.network.programs import kubo
 from fedledger.storage.blobs import Blobs, Corrupt, Missing, StorageDown, TooLarge
 from fedledger.storage.local import local_kubo
+from fedledger.storage.recent import RecentBlobs
 from support.kubo import noise, running
 
 PLENTY = 2**30
@@ -82,6 +83,23 @@ def test_a_block_that_the_node_holds_is_read_without_the_api_and_never_as_a_web_
         browser.request("GET", f"/ipfs/{cid}", headers={"Accept": "text/html", "Origin": "http://page.invalid"})
         answer = browser.getresponse()
         assert (answer.status, answer.getheader("Access-Control-Allow-Origin")) == (406, None)
+
+
+def test_recent_files_are_downloaded_once_across_restarts_and_again_if_they_are_damaged(node, tmp_path, monkeypatch):
+    cids, fetched, get = [node.blobs.add(noise(size)) for size in range(10, 15)], [], Blobs.get
+    monkeypatch.setattr(Blobs, "get", lambda self, cid, *rest: fetched.append(cid) or get(self, cid, *rest))
+
+    def read(index, max_bytes=PLENTY):
+        with closing(RecentBlobs(node.url, None, tmp_path)) as blobs:
+            assert blobs.get(cids[index], max_bytes) == noise(10 + index)
+
+    for index in 0, 1, 0, 2, 0, 3, 0, 4, 0:
+        read(index)
+    assert fetched == cids and {path.name for path in tmp_path.iterdir()} == {cids[0], *cids[3:]}
+    (tmp_path / cids[0]).write_bytes(b"damaged")
+    read(0)
+    with pytest.raises(TooLarge):
+        read(0, 9)
 
 
 def test_threads_share_a_client(node):
