@@ -38,6 +38,7 @@ def join(
 ) -> None:
     """Make this member's keys, and claim an invite."""
     from ..hosts import creating
+    from ..node.retention import notice
 
     given = creating.read_invite(invite, wait)
     if (given.role == "aggregator") != (host is not None):
@@ -54,6 +55,8 @@ def join(
     if json:
         return print_json(joined)
     print(printable(f"{joined.name} has joined as {joined.role}, with the address {joined.address}."))
+    if warning := notice(given.plan):
+        print(warning)
     if source:
         pay = given.plan.pay
         for note in joined.notes:

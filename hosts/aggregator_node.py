@@ -8,6 +8,7 @@ from functools import partial
 
 from ..network import programs
 from ..node.aggregator import Aggregator, Cluster
+from ..node.retention import Retention
 from ..storage.blobs import Blobs
 from ..storage.local import Swarm, local_kubo
 from .member import Member, NotYet
@@ -41,7 +42,7 @@ class AggregatorNode:
         others = [place for address, place in secrets.replicas.items() if address != member.address]
         with ExitStack() as stack:
             kubo = local_kubo(programs.kubo(), member.path / "ipfs", member.path / "kubo.log", swarm)
-            blobs = stack.enter_context(closing(Blobs(stack.enter_context(kubo))))
+            blobs = stack.enter_context(closing(Blobs(stack.enter_context(kubo), pinning=True)))
             for place in secrets.owner, *others:  # Each in its own thread, since a silent one takes seconds.
                 stack.enter_context(beating(partial(blobs.connect, place.host, place.port + 1, place.node_id)))
             self._take_part(blobs, secrets, others)
@@ -54,12 +55,18 @@ class AggregatorNode:
                 raise NotYet("the gateway has not caught up with a replacement.")
             address, *addresses = (f"{place.host}:{place.port}" for place in (self._place, *others))
             cluster = Cluster(address, addresses, str(secrets.raft), member.path / f"raft-{len(history.readers)}")
-            vigil = Vigil(member, history)
-            Aggregator(federation, watch, member.identity.key, secrets.reader_keys, cluster, self._lead).run(vigil.tick)
+            vigil, retention = Vigil(member, history), Retention(blobs, history, federation.plan)
+
+            def tick() -> None:
+                vigil.tick()
+                retention.tick()
+
+            Aggregator(federation, watch, member.identity.key, secrets.reader_keys, cluster, self._lead).run(tick)
             self._pulse.leading = False
             if history.ended is None:
                 raise NotYet("an aggregator was replaced, so the keys have changed.")
             while True:
+                retention.tick()
                 watch.wait(5)
                 blobs.node_id()  # Raises if Kubo has died, which starts it again.
 

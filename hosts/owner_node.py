@@ -14,6 +14,7 @@ from ..ledger.wallet import NoFunds, Wallet, balance_wei
 from ..ledger.watch import Watch
 from ..network import programs
 from ..node.owner import create, fill_pool
+from ..node.retention import Retention, notice
 from ..plan import WEI
 from ..storage.blobs import Blobs
 from ..storage.local import Swarm, local_kubo
@@ -24,7 +25,7 @@ from .gateway import gateway
 from .member import Member, Rewritten
 from .messages import Place, Welcome
 from .registry import Deployed, Invitation, Registry
-from .vigil import Vigil, persist
+from .vigil import BEAT_S, Vigil, beating, persist
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +42,12 @@ class OwnerNode:
         self._history: History | None = None
         self._said: set[str] = set()
         self._presence: set[str] = set()
+        self._probe_at = 0.0
 
     def run(self) -> None:
         """Serve until stopped."""
+        if warning := notice(self._plan):
+            log.info("%s", warning)
         persist(self._session)
 
     def _session(self) -> None:
@@ -62,6 +66,7 @@ class OwnerNode:
             self._owner.save("welcome.json", Welcome(contract=address, confirmations=contract.confirmations))
             watch = stack.enter_context(closing(Watch(contract)))
             self._history, vigil = watch.history, Vigil(self._owner, watch.history)
+            stack.enter_context(beating(Retention(self._blobs, watch.history, self._plan, mirror=True).tick))
             while True:
                 try:
                     with watch.racing():
@@ -173,8 +178,10 @@ class OwnerNode:
 
     def _look_around(self) -> None:
         """Show that this node is alive, and log who has come, gone or taken the lead."""
-        self._blobs.node_id()  # Raises if Kubo has died, which starts it again.
-        (self._owner.path / "alive").touch()
+        if time.monotonic() >= self._probe_at:
+            self._blobs.node_id()  # Raises if Kubo has died, which starts it again.
+            (self._owner.path / "alive").touch()
+            self._probe_at = time.monotonic() + BEAT_S
         members = self._desk.directory().members[1:]
         presence = {f"{m.name} is up" for m in members if m.up} | {f"{m.name} leads" for m in members if m.leading}
         gone = {f"{m.name} is down" for m in members if not m.up and f"{m.name} is up" in self._presence}
