@@ -13,7 +13,7 @@ from .abi import Event
 from .history import NO_PRIVACY, History, Round, Terms
 from .logs import Logs
 from .results import Domain, Result
-from .rpc import ChainDown, Refused, Reorganised, Rpc
+from .rpc import GAS_BATCH, ChainDown, Refused, Reorganised, Rpc
 from .wallet import Wallet, balance_wei
 
 ADMISSIONS = 200  # In one transaction, which stays under 15 million gas.
@@ -100,10 +100,15 @@ class Contract:
 
     def gas(self, rounds: Sequence[Round]) -> list[int]:
         """What all of each round's transactions used."""
-        receipts = self.rpc.call_each("eth_getTransactionReceipt", [t for r in rounds for t in r.transactions])
-        if None in receipts:
+        sent = [transaction for each in rounds for transaction in each.transactions]
+        if self.rpc.is_local:
+            parts = (sent[start : start + GAS_BATCH] for start in range(0, len(sent), GAS_BATCH))
+            amounts = [amount for part in parts for amount in self.rpc.call("fedledger_gasUsed", *part)]
+        else:
+            amounts = [r and int(r["gasUsed"], 16) for r in self.rpc.call_each("eth_getTransactionReceipt", sent)]
+        if None in amounts:
             raise Reorganised(f"{self.rpc.url} no longer has the receipt of a transaction in the history.")
-        used = (int(receipt["gasUsed"], 16) for receipt in receipts)
+        used = iter(amounts)
         return [sum(next(used) for _ in each.transactions) for each in rounds]
 
     def _absent(self) -> BadInput:

@@ -1,14 +1,14 @@
 """The JSON-RPC endpoint of the local chain. Transactions go through its journal, and cheat methods are refused."""
 
-import json
+import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import Any
 
-from eth_utils.address import is_hex_address
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from ..common.errors import FedledgerError
 from .local import LocalChain
@@ -20,32 +20,35 @@ READS = {
     *("eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"),
     *("eth_estimateGas", "eth_feeHistory", "eth_gasPrice", "eth_maxPriorityFeePerGas"),
     *("eth_getBlockByHash", "eth_getBlockByNumber", "eth_getLogs"),
-    *("eth_getTransactionByHash", "eth_getTransactionReceipt"),
+    *("eth_getTransactionByHash", "eth_getTransactionReceipt", "fedledger_gasUsed"),
 }
 METHODS = READS | {"eth_sendRawTransaction", "eth_sendRawTransactionSync"}
 """The ordinary methods, which any member may call. `fedledger_grant` is not among them."""
+_ADDRESS = "0x[0-9a-fA-F]{40}"
 
 
-def _answer(chain: LocalChain, request: Any) -> dict[str, Any]:
-    reply = {"jsonrpc": "2.0", "id": request.get("id") if isinstance(request, dict) else None}
+def _answer(chain: LocalChain, request: Any) -> bytes:
+    start = b'{"jsonrpc":"2.0","id":%b,' % to_json(request.get("id") if isinstance(request, dict) else None)
     try:
-        match request:
-            case {"method": "eth_sendRawTransaction", "params": [str(raw)]}:
-                return reply | {"result": chain.send(raw)}
-            case {"method": "eth_sendRawTransactionSync", "params": [str(raw)]}:
-                if receipt := chain.anvil.call("eth_getTransactionReceipt", chain.send(raw)):
-                    return reply | {"result": receipt}
-                raise Refused("the transaction was not mined")
-            case {"method": "fedledger_grant", "params": [str(address)]} if is_hex_address(address):
-                return reply | {"result": chain.grant(address)}
-            case {"method": "web3_clientVersion"}:
-                return reply | {"result": LOCAL_CLIENT}
-            case {"method": str(method)} if method in READS and isinstance(params := request.get("params", []), list):
-                return reply | {"result": chain.read(method, *params)}
-            case _:
-                raise Refused("this chain does not serve that method")
+        return b'%b"result":%b}' % (start, _result(chain, request))
     except Refused as error:
-        return reply | {"error": {"code": -32000, "message": str(error), "data": error.data}}
+        return b'%b"error":%b}' % (start, to_json({"code": -32000, "message": str(error), "data": error.data}))
+
+
+def _result(chain: LocalChain, request: Any) -> bytes:
+    match request:
+        case {"method": "eth_sendRawTransaction", "params": [str(raw)]}:
+            return to_json(chain.send(raw)["transactionHash"])
+        case {"method": "eth_sendRawTransactionSync", "params": [str(raw)]}:
+            return to_json(chain.send(raw))
+        case {"method": "fedledger_grant", "params": [str(address)]} if re.fullmatch(_ADDRESS, address):
+            return to_json(chain.grant(address))
+        case {"method": "web3_clientVersion"}:
+            return to_json(LOCAL_CLIENT)
+        case {"method": str(method)} if method in READS and isinstance(params := request.get("params", []), list):
+            return chain.read(method, params)
+        case _:
+            raise Refused("this chain does not serve that method")
 
 
 @contextmanager
@@ -65,11 +68,25 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
             except ValueError:
                 return self.send_error(400)
             try:
-                reply = [_answer(chain, each) for each in asked] if isinstance(asked, list) else _answer(chain, asked)
+                replies = [_answer(chain, each) for each in (asked if isinstance(asked, list) else [asked])]
             except (FedledgerError, OSError) as error:
                 self.close_connection = True  # The next request may find a chain that was started again.
                 return self._reply(503, "text/plain; charset=utf-8", str(error).encode())
-            self._reply(200, "application/json", json.dumps(reply).encode())
+            self._reply(
+                200, "application/json", b"[%b]" % b",".join(replies) if isinstance(asked, list) else replies[0]
+            )
+
+        def do_GET(self) -> None:
+            """`/logs/ADDRESS/BLOCK` is a contract's logs from that block on, with a line for each block."""
+            if not (match := re.fullmatch(rf"/logs/({_ADDRESS})/(\d{{1,18}})", self.path)):
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.flush()
+            with suppress(FedledgerError):
+                for logs in chain.follow(match[1], int(match[2])):
+                    self.connection.sendall(logs + b"\n")
 
         def _reply(self, status: int, kind: str, body: bytes) -> None:
             self.send_response(status)
@@ -86,6 +103,9 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
     class Server(ThreadingHTTPServer):
         request_queue_size = 128
 
+        def server_bind(self) -> None:
+            TCPServer.server_bind(self)  # Without the look-up of this host's name, which can take seconds.
+
         def handle_error(self, request: Any, client_address: Any) -> None:
             pass  # A client was killed while it waited.
 
@@ -96,6 +116,6 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
     with server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://{host}:{server.server_port}"
+            yield f"http://{host}:{server.server_address[1]}"
         finally:
             server.shutdown()

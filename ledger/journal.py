@@ -1,7 +1,9 @@
 """The local chain's write-ahead journal. It is the chain's lasting form: replaying it rebuilds every block."""
 
+import mmap
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +21,7 @@ class Entry(Document):
     checksum: int = 0
 
     def summed(self) -> "Entry":
-        """A changed digit would otherwise be refused in silence at replay, and all that followed with it."""
+        """A changed digit would otherwise give another chain at replay."""
         words = (str(self.time), self.method, *(word for call in self.calls for word in call))
         return self.model_copy(update={"checksum": zlib.crc32(" ".join(words).encode())})
 
@@ -29,18 +31,25 @@ class Journal:
         if not path.exists():
             write(path, b"")
         self._path = path
-        # A last line without its end was cut short by a crash, and so was never sent to the chain.
-        self._size = path.read_bytes().rfind(b"\n") + 1
+        self._size = 0
+        if path.stat().st_size:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                # A last line without its end was cut short by a crash, and so was never mined.
+                self._size = content.rfind(b"\n") + 1
 
     @property
     def size(self) -> int:
         return self._size
 
-    def entries(self, offset: int) -> list[Entry]:
-        entries = [Entry.decode(line) for line in self._path.read_bytes()[offset : self._size].splitlines()]
-        if any(entry != entry.summed() for entry in entries):
-            raise Unreadable(f"{self._path} is damaged: a line does not match its checksum. Restore it from a backup.")
-        return entries
+    def entries(self, offset: int) -> Iterator[tuple[Entry, int]]:
+        """Each from `offset` on, and where it ends."""
+        with self._path.open("rb") as file:
+            file.seek(offset)
+            while file.tell() < self._size:
+                if (entry := Entry.decode(file.readline())) != entry.summed():
+                    problem = "a line does not match its checksum"
+                    raise Unreadable(f"{self._path} is damaged: {problem}. Restore it from a backup.")
+                yield entry, file.tell()
 
     def append(self, entry: Entry) -> None:
         """On return the entry is on disk."""
@@ -54,8 +63,3 @@ class Journal:
         except OSError as error:
             raise FedledgerError(f"the local chain cannot write its journal {self._path}: {error.strerror}") from None
         self._size += len(line)
-
-    def cut(self, size: int) -> None:
-        """Forget what came after `size`. Only for entries whose replay changes nothing, as a crash may keep them."""
-        os.truncate(self._path, size)
-        self._size = size

@@ -1,47 +1,54 @@
 """A chain on this machine: Anvil, made durable.
 
-Anvil keeps its state in memory. So every transaction goes into a journal before Anvil sees it, and a receipt that
-anyone has seen survives any crash. A snapshot from the last clean stop only saves the time of replaying.
+Anvil keeps its state in memory. So every transaction goes into a journal before it is mined, and a receipt that anyone
+has seen survives any crash. Anvil would also keep every block in memory. So those go into an archive, and now and then
+its state is saved there and is all that it goes on with. A start replays only what came after that.
 """
 
 import gzip
 import re
 import threading
 import time
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from ..common.child import Child, tethered
 from ..common.errors import FedledgerError
-from ..common.files import write
+from .archive import Archive, Json
 from .journal import Entry, Journal
+from .reading import archived
 from .rpc import ChainDown, Refused, Rpc
 
 GRANT_WEI = 10**30
+SAVE_EVERY = 500
+"""In blocks."""
 
 _OPTIONS = (
-    *("--host", "127.0.0.1", "--port", "0", "--no-cors", "--accounts", "0", "--no-mining", "--prune-history"),
-    # The journal replays to the same chain only under the same rules.
-    *("--chain-id", "31337", "--hardfork", "prague", "--timestamp", "0", "--gas-limit", "30000000"),
+    *("--host", "127.0.0.1", "--port", "0", "--no-cors", "--accounts", "0", "--no-mining", "--no-request-size-limit"),
+    *("--prune-history", "--transaction-block-keeper", "1"),
+    # The journal replays to the same chain only under the same rules. Those after Cancun put block hashes into the
+    # state, and Anvil hashes the whole state for every block.
+    *("--chain-id", "31337", "--hardfork", "cancun", "--timestamp", "0", "--gas-limit", "30000000"),
 )
 
 
 class LocalChain:
-    def __init__(self, child: Child, port: int, journal: Journal, replay_from: int) -> None:
-        self._child = child
+    websocket_url = "stream"
+
+    def __init__(self, child: Child, port: int, journal: Journal, archive: Archive) -> None:
+        self._child, self._journal, self._archive = child, journal, archive
         self.anvil = Rpc(f"http://127.0.0.1:{port}")
-        self.websocket_url = f"ws://127.0.0.1:{port}"
-        self._journal = journal
-        self._lock = threading.RLock()
-        self._closed = False
-        self._time = int(self.anvil.call("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
-        for entry in journal.entries(replay_from):
-            with suppress(Refused):  # As it was the first time.
-                self._mine(entry)
-        self.anvil.call("evm_setTime", max(self._time, int(time.time())))  # Gas estimates go by this clock.
+        self._lock = threading.Condition()
+        self._closed, self._time, self._covered = False, 0, 0
+        self.anvil.call("anvil_setLoggingEnabled", False)
+        if archive.head < 0:
+            archive.add(self.anvil.call("eth_getBlockByNumber", "0x0", True), None)
+            self._save(0)
+        self._resume(saving=True)
 
     def fund(self, addresses: Sequence[str], amount_wei: int) -> None:
         self._record("anvil_setBalance", [[address, hex(amount_wei)] for address in addresses])
@@ -53,55 +60,118 @@ class LocalChain:
                 self.fund([address], GRANT_WEI)
         return first
 
-    def read(self, method: str, *params: Any) -> Any:
-        """Anvil keeps no earlier state, so it refuses a read of the latest that a new block overtakes."""
-        try:
-            return self.anvil.call(method, *params)
-        except Refused as refusal:
-            if "BlockOutOfRange" not in str(refusal):
-                raise
-        with self._lock:
-            return self.anvil.call(method, *params)
+    def send(self, raw: str) -> Json:
+        """Mine a signed transaction, and return its receipt."""
+        if receipt := self._record("eth_sendRawTransaction", [[raw]]):
+            return receipt
+        raise Refused("the transaction was not mined")
 
-    def send(self, raw: str) -> str:
-        """Mine a signed transaction, and return its hash."""
-        return self._record("eth_sendRawTransaction", [[raw]])
-
-    def close(self, folder: Path, covered: int) -> None:
-        """Take no more transactions, and write a snapshot in place of one that covers less."""
+    def read(self, method: str, params: list[Any]) -> bytes:
+        """The result, as JSON."""
         with self._lock:
-            self._closed = True
-        if self._journal.size > covered:
-            state = gzip.decompress(bytes.fromhex(self.anvil.call("anvil_dumpState")[2:]))
-            write(path := folder / _snapshot_name(self._journal.size, state), state)
-            for older in set(folder.glob("snapshot-*.json")) - {path}:
-                older.unlink()
+            self._check()
+            return archived(self._archive, method, params) or to_json(self.anvil.call(method, *params))
 
-    def _record(self, method: Any, calls: list[list[str]]) -> Any:
+    def follow(self, address: str, first: int) -> Iterator[bytes]:
+        """A contract's logs from block `first` on, as a JSON list for each block, for as long as the chain runs."""
+        while True:
+            with self._lock:
+                self._check()
+                if self._archive.head < first:
+                    self._lock.wait(1)
+                    continue
+                logs, first = self._archive.logs(first, first, [address]), first + 1
+            yield logs
+
+    def close(self) -> None:
+        with self._lock, suppress(FedledgerError):  # The journal has it all.
+            closed, self._closed = self._closed, True
+            self._lock.notify_all()
+            if not closed and self._journal.size > self._covered:
+                self._save(self._journal.size)
+
+    def _check(self) -> None:
+        if self._closed:
+            raise ChainDown("the local chain has stopped.")
+        if self._child.process.poll() is not None:
+            raise ChainDown(f"no EVM node answers at {self.anvil.url} (Anvil has stopped).")
+
+    def _record(self, method: Any, calls: list[list[str]]) -> Json | None:
         with self._lock:
-            if self._closed:
-                raise ChainDown("the local chain has stopped.")
+            self._check()
             entry = Entry(time=max(self._time, int(time.time())), method=method, calls=calls)
-            size = self._journal.size
-            self._journal.append(entry)
             try:
-                return self._mine(entry)
-            except Refused:
-                if len(calls) == 1:  # Nothing has changed, and refusals must not fill the disk.
-                    self._journal.cut(size)
+                self._offer(entry)
+                self._journal.append(entry)
+            except FedledgerError:  # Nothing of it is on disk, so nothing may stay in Anvil.
+                with self._or_stop():
+                    if method == "eth_sendRawTransaction":
+                        self.anvil.call("anvil_dropAllTransactions")
+                    else:
+                        self._resume(saving=False)
                 raise
-            except ChainDown:
-                self._child.process.kill()  # It may lack this entry, and must not go on to blocks that no replay gives.
-                raise
+            with self._or_stop():
+                receipt = self._mine(entry)
+                if self._archive.head % SAVE_EVERY == 0:
+                    with suppress(FedledgerError):  # Such as a full disk. What is not saved is replayed.
+                        self._save(self._journal.size)
+                    self._resume(saving=False)
+            self._lock.notify_all()
+            return receipt
 
-    def _mine(self, entry: Entry) -> Any:
-        replies = [self.anvil.call(entry.method, *call) for call in entry.calls]
-        if entry.method == "eth_sendRawTransaction" and not int(self.anvil.call("txpool_status")["pending"], 16):
-            self.anvil.call("anvil_dropAllTransactions")  # It would take room in the journal, and never pay.
-            raise Refused("the transaction's nonce is too high")
-        self.anvil.call("evm_mine", entry.time)
+    @contextmanager
+    def _or_stop(self) -> Iterator[None]:
+        """After a failure here, Anvil could go on to blocks that no replay gives."""
+        try:
+            yield
+        except BaseException as error:
+            self._closed = True
+            self._child.process.kill()
+            raise ChainDown(f"the local chain has stopped: {error}") if isinstance(error, Refused) else error from None
+
+    def _offer(self, entry: Entry) -> None:
+        """Have Anvil check an entry, and hold it for the next block."""
+        *_, pool = self.anvil.batch([*((entry.method, call) for call in entry.calls), ("txpool_status", [])])
+        # Asked again, since the batch need not have run in order.
+        lacking = entry.method == "eth_sendRawTransaction" and pool["pending"] == "0x0"
+        if lacking and self.anvil.call("txpool_status")["pending"] == "0x0":
+            raise Refused("the transaction's nonce is too high")  # It would take room in the journal, and never pay.
+
+    def _mine(self, entry: Entry) -> Json | None:
+        [block], receipt = self.anvil.call("evm_mine_detailed", entry.time), None
         self._time = entry.time
-        return replies[0]
+        if block["transactions"]:
+            receipt = self.anvil.call("eth_getTransactionReceipt", block["transactions"][0]["hash"])
+        else:
+            self.anvil.call("anvil_dropAllTransactions")
+        self._archive.add(block, receipt)
+        return receipt
+
+    def _save(self, covered: int) -> None:
+        state = from_json(gzip.decompress(bytes.fromhex(self.anvil.call("anvil_dumpState")[2:])))
+        last = max(state["blocks"], key=lambda block: int(block["header"]["number"], 16))
+        self._archive.save(covered, to_json(state | {"blocks": [last]}))
+        self._covered = covered
+
+    def _resume(self, saving: bool) -> None:
+        """Bring Anvil to the journal's end, from the saved state."""
+        for entry, end in self._journal.entries(self._load()):
+            self._offer(entry)
+            self._mine(entry)
+            if saving and self._archive.head % SAVE_EVERY == 0:
+                self._save(end)
+                self._load()
+        self._time = max(self._time, int(time.time()))
+        self.anvil.call("evm_setTime", self._time)  # Gas estimates go by this clock.
+
+    def _load(self) -> int:
+        """Leave Anvil with nothing but the saved state, and say how much of the journal that covers."""
+        saved, last = self._archive.rewind(), self._archive.find("number", self._archive.head)
+        assert saved and last
+        self._covered, self._time = saved[0], int(last[0]["timestamp"], 16)
+        self.anvil.call("anvil_reset")
+        self.anvil.call("anvil_loadState", "0x" + saved[1].hex())
+        return self._covered
 
 
 @contextmanager
@@ -109,23 +179,9 @@ def local_chain(program: Path, folder: Path, log: Path) -> Iterator[LocalChain]:
     """Run the chain that `folder` holds, or a new one."""
     folder.mkdir(exist_ok=True)
     journal = Journal(folder / "journal.jsonl")
-    snapshots = {int(path.stem.split("-")[1]): path for path in folder.glob("snapshot-*.json")}
-    if (covered := max(snapshots, default=0)) > journal.size:
-        raise FedledgerError(f"{folder}/journal.jsonl has lost its end: restore it from a backup.")
-    if covered and snapshots[covered].name != _snapshot_name(covered, snapshots[covered].read_bytes()):
-        snapshots[covered].unlink()
-        covered = 0
-    options = (*_OPTIONS, "--load-state", snapshots[covered]) if covered else _OPTIONS
-    with tethered("Anvil", [program, *options], log) as anvil:
+    with tethered("Anvil", [program, *_OPTIONS], log) as anvil, closing(Archive(folder / "archive.sqlite")) as archive:
+        if (saved := archive.rewind()) and saved[0] > journal.size:
+            raise FedledgerError(f"{folder}/journal.jsonl has lost its end: restore it from a backup.")
         port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
-        chain = LocalChain(anvil, int(port), journal, covered)
-        try:
+        with closing(LocalChain(anvil, int(port), journal, archive)) as chain:
             yield chain
-        finally:
-            with suppress(FedledgerError, OSError):  # The journal has it all.
-                chain.close(folder, covered)
-
-
-def _snapshot_name(covered: int, state: bytes) -> str:
-    """With the part of the journal that it covers, and a checksum."""
-    return f"snapshot-{covered}-{zlib.crc32(state):08x}.json"

@@ -13,6 +13,8 @@ from ..common.errors import BadInput, FedledgerError
 from .transports import Call, HttpError, transport
 
 BATCH = 200
+GAS_BATCH = 5000
+"""The most transactions that the local chain's `fedledger_gasUsed` takes."""
 BUSY_PAUSES_S = (0.1, 0.2, 0.4, 0.8, 1.6)
 LOCAL_CLIENT = "fedledger"
 """How the local chain answers `web3_clientVersion`."""

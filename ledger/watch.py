@@ -1,15 +1,16 @@
-"""Follows a contract's events as they happen: by polling any node, or through the local chain's websocket."""
+"""Follows a contract's events as they happen: by polling any node, or from the local chain's stream."""
 
-import json
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from queue import Empty, SimpleQueue
+from urllib.parse import urlsplit
 
-from websockets.exceptions import WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from pydantic_core import from_json
 
 from . import abi
 from .contract import Contract
@@ -26,19 +27,17 @@ FAILING_S = 10
 class Watch:
     """A history that stays current. Events are applied in the thread that calls `wait`, so it needs no locks.
 
-    Give a websocket only for a chain that never takes a block back. It is not used with confirmations.
+    Only the local chain's own endpoint can `stream`. That is not used with confirmations.
     """
 
-    def __init__(self, contract: Contract, websocket_url: str | None = None) -> None:
+    def __init__(self, contract: Contract, stream: bool = False) -> None:
         self._contract = contract
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        # Before reading, so that no event falls between the two.
-        self._socket = self._subscribe(websocket_url) if websocket_url and not contract.confirmations else None
         self._cursor = Cursor(contract.logs, contract.first_block)
-        self.history = contract.history(self._cursor.advance)
+        stream = stream and not contract.confirmations
+        self.history = contract.history(None if stream else self._cursor.advance)
         self._poll_at, self._failures, self._failing_since = 0.0, 0, 0.0
-        if self._socket:
-            threading.Thread(target=self._listen, args=(self._socket,), daemon=True).start()
+        self._socket = self._subscribe() if stream else None
 
     def post(self, action: Callable[[], object] = lambda: None) -> None:
         """From any thread: have `wait` wake up and call `action`."""
@@ -83,7 +82,8 @@ class Watch:
 
     def close(self) -> None:
         if self._socket:
-            self._socket.close()
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # The listener closes it.
 
     def _take(self, timeout_s: float) -> None:
         """Wait for one posted action, or for a poll that finds something."""
@@ -126,21 +126,25 @@ class Watch:
             self.history.apply(event)
         return bool(events)
 
-    def _subscribe(self, url: str) -> ClientConnection:
+    def _subscribe(self) -> socket.socket:
+        connection = HTTPConnection(urlsplit(url := self._contract.rpc.url).netloc, timeout=TIMEOUT_S)
         try:
-            socket = connect(url, proxy=None, compression=None, max_size=2**24, ping_interval=None)
-            subscribe = {"method": "eth_subscribe", "params": ["logs", {"address": self._contract.address}]}
-            socket.send(json.dumps({"jsonrpc": "2.0", "id": 1, **subscribe}))
-            socket.recv(TIMEOUT_S)
-        except (OSError, WebSocketException) as error:
+            connection.request("GET", f"/logs/{self._contract.address}/{self.history.position[0] + 1}")
+            opened, response = connection.sock, connection.getresponse()
+        except (OSError, HTTPException) as error:
             raise ChainDown(f"cannot follow the chain at {url}: {error}") from None
-        return socket
+        if response.status != 200:
+            raise ChainDown(f"cannot follow the chain at {url}: HTTP {response.status}")
+        opened.settimeout(None)
+        threading.Thread(target=self._listen, args=(response,), daemon=True).start()
+        return opened
 
-    def _listen(self, socket: ClientConnection) -> None:
+    def _listen(self, response: HTTPResponse) -> None:
         try:
-            with suppress(WebSocketException):
-                for message in socket:
-                    self.post(partial(self.history.apply, abi.event(json.loads(message)["params"]["result"])))
+            with response, suppress(OSError, ValueError):  # The last line may be cut short.
+                for line in response:
+                    for log in from_json(line):
+                        self.post(partial(self.history.apply, abi.event(log)))
         finally:
             self.post(_lost)
 

@@ -89,7 +89,7 @@ import sys
 from fedledger.ledger import contract, endpoint, rpc, watch
 limit = sys.getrecursionlimit()
 for url in {stack.rpc!r}, {stack.rpc.replace("//", "//user:word@")!r}:
-    print(rpc.Rpc(url).chain_id, {{"web3", "eth_account"}} & set(sys.modules) != set(), sys.getrecursionlimit() == limit)
+    print(rpc.Rpc(url).chain_id, bool({{"web3", "eth_account"}} & {{*sys.modules}}), sys.getrecursionlimit() == limit)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "31337 False True\n31337 True True\n"
 
@@ -149,7 +149,7 @@ def test_history_is_whole_after_a_stop_a_kill_and_a_torn_journal(tmp_path):
         journal.write(b'{"format":1,"ti')
     with services(home) as stack:
         seen = resume(stack)
-    next(tmp_path.glob("chain/snapshot-*")).write_text("{}")
+    (tmp_path / "chain/archive.sqlite").write_text("{}")
     with services(home) as stack:
         resume(stack)
         assert w.audit().rounds == 4
@@ -180,8 +180,6 @@ def test_a_changed_digit_in_the_journal_stops_the_chain(tmp_path):
         stack.chain.fund([address_of(new_key())], 0x777)
     journal = tmp_path / "chain/journal.jsonl"
     journal.write_text(journal.read_text().replace('"0x777"', '"0x778"'))
-    for snapshot in tmp_path.glob("chain/snapshot-*"):
-        snapshot.unlink()
     with pytest.raises(Unreadable, match="checksum"), services(Home(tmp_path), ipfs=False):
         pass
 

@@ -38,8 +38,7 @@ def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain, stake_wei)
     def send(sender, to, data, value=0):
         nonce = int(chain.anvil.call("eth_getTransactionCount", sender.address, "latest"), 16)
         fields = {"to": to, "data": data, "value": value, "nonce": nonce, "gas": 5_000_000, "gasPrice": 10**10}
-        sent = chain.send(sender.sign_transaction(fields).raw_transaction.to_0x_hex())
-        receipt = chain.anvil.call("eth_getTransactionReceipt", sent)
+        receipt = chain.send(sender.sign_transaction(fields).raw_transaction.to_0x_hex())
         assert receipt["status"] == "0x1"
         return receipt
 
