@@ -70,6 +70,7 @@ contract: .venv/installed
 	@echo "Installing fedledger and its dependencies into .venv (first use only)" >&2
 	@$(INSTALL) --no-deps $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') torch >&2
 	@$(INSTALL) --editable . >&2
+	@$(BIN)/python -m compileall -q *.py $(dir $(wildcard */__init__.py))
 	@touch $@
 
 .venv/installed-dev: .venv/installed

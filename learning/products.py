@@ -3,7 +3,7 @@
 That is linear in the weights, and in many models most of the work. So a mix of models needs no such product of its own.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from .records import Inputs, arguments
 MIN_COLUMNS = 128  # Of the input. With fewer, mixing costs as much as multiplying.
 MAX_VALUES = 2**19
 
-Found = Mapping[Hashable, Tensor]
+Key = tuple[object, ...]
+Found = Mapping[Key, Tensor]
 
 
 class Mix(NamedTuple):
@@ -38,15 +39,21 @@ class Products:
         self._layers = [layer for layer in layers if layer.in_features >= MIN_COLUMNS and layer.weight.requires_grad]
         self._inputs = {part.untyped_storage().data_ptr() for part in arguments(x)}
 
+    def narrow(self, trial: Callable[[], object]) -> None:
+        """Leave alone the layers that get no raw input in a trial pass."""
+        with self.noted({}) as found:
+            trial()
+        self._layers = [layer for layer in self._layers if any(key[0] is layer for key in found)]
+
     @contextmanager
-    def noted(self, known: Mapping[Hashable, Mix]) -> Iterator[Found]:
+    def noted(self, known: Mapping[Key, Mix]) -> Iterator[Found]:
         """Each product of a part of `x` with a layer's weight, unless it can be taken from `known`."""
-        found: dict[Hashable, Tensor] = {}
+        found: dict[Key, Tensor] = {}
 
         def forward(layer: nn.Linear, input: Tensor) -> Tensor:
             if not self._is_raw(input):
                 return functional.linear(input, layer.weight, layer.bias)
-            key = id(layer), input.data_ptr(), input.shape, input.stride()
+            key = layer, input.data_ptr(), input.shape, input.stride()
             if (mix := known.get(key)) and mix.fits(input, layer.weight):
                 product = mix.product
             else:

@@ -1,11 +1,11 @@
 """Runs each update over the validation set: whole, and without the part that anyone could have sent."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from .products import Mix
+from .products import Key, Mix
 from .span import Span
 from .state import Model, State, Update
 from .validation import Pass
@@ -48,9 +48,9 @@ def trials(state: State, updates: Sequence[Update], residual: Tensor) -> Iterato
 
 def _mixed(
     passes: Sequence[Pass], models: Sequence[Model], others: Sequence[Model], parts: Tensor
-) -> list[dict[Hashable, Mix]]:
+) -> list[dict[Key, Mix]]:
     """The products that each pass would have had without its parts of the span."""
-    mixed: list[dict[Hashable, Mix]] = [{} for _ in passes]
+    mixed: list[dict[Key, Mix]] = [{} for _ in passes]
     for key, product in passes[0].products.items():
         sides = passes, [model.run for model in models], [other.run for other in others]
         if all(key in each.products for side in sides for each in side):

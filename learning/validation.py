@@ -1,6 +1,6 @@
 """The owner's validation set, as aggregators use it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .likelihood import calibrate
 from .metrics import columns
-from .products import Found, Mix, Products
-from .records import Records
+from .products import Found, Key, Mix, Products
+from .records import Records, chunks
 from .weights import Network
 
 
@@ -24,19 +24,31 @@ class Validation:
     def __init__(self, network: Network, records: Records) -> None:
         self.network = network
         self.x, self.y = records.x, records.y
-        self._products, self._width = Products(network.module, self.x), 0
 
-    def run(self, weights: Tensor, known: Mapping[Hashable, Mix] = {}) -> Pass:
+    def run(self, weights: Tensor, known: Mapping[Key, Mix] = {}) -> Pass:
         """A model's outputs. `known` are the products that these weights would give."""
-        self.network.staged(self.x)  # Its trials are not to be watched.
         with self._products.noted(known) as products:
             outputs = self.network.outputs(weights, self.x)
-        self._width = outputs[0].numel()  # A single logit stands for two classes, the first of them at 0.
         return Pass(columns(outputs, self.y), products)
 
     def pull_back(self, weights: Tensor, slopes: Tensor) -> Tensor:
         """The gradient in the weights of a function whose gradient in the logits is `slopes`."""
         return self.network.pull_back(weights, self.x, slopes[-self._width :].T.float())
+
+    @cached_property
+    def _products(self) -> Products:
+        self.network.staged(self.x)  # Its own trials are not to be watched.
+        products = Products(self.network.module, self.x)
+        products.narrow(self._trial)
+        return products
+
+    @cached_property
+    def _width(self) -> int:
+        """Of the outputs. A single logit stands for two classes, the first of them at 0."""
+        return self._trial()[0].numel()
+
+    def _trial(self) -> Tensor:
+        return self.network.outputs(self.network.weights(), next(chunks(self.x, 2)))
 
     @cached_property
     def blind_loss(self) -> float:
