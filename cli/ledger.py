@@ -193,8 +193,8 @@ def _open(
     elif rpc or contract or ipfs:
         raise BadInput("give either --home, or --rpc and --contract together, with --ipfs if you have it.")
     else:
-        with opened(home, needs_ipfs) as (found, blobs, _):
-            yield Ledger(found, blobs)
+        with opened(home, needs_ipfs) as found:
+            yield Ledger(found.contract, found.blobs, found.outline)
 
 
 def _print(

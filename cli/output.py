@@ -3,9 +3,13 @@
 import csv
 import json
 import sys
+import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
+from itertools import zip_longest
 from typing import Any
+
+from typer import secho
 
 from ..common.text import inert, printable
 
@@ -34,7 +38,9 @@ def say(message: str) -> None:
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, default=asdict))
+    print(
+        json.dumps(result, default=lambda record: {field.name: getattr(record, field.name) for field in fields(record)})
+    )
 
 
 def print_csv(kind: type, rows: Sequence[Any]) -> None:
@@ -47,17 +53,25 @@ def print_csv(kind: type, rows: Sequence[Any]) -> None:
 
 def print_table(rows: Sequence[Any], columns: Sequence[str]) -> None:
     """The named fields, without those that are unknown in every row. No value is cut, and a reason wraps."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len
 
     shown = [column for column in columns if not rows or any(getattr(row, column) is not None for row in rows)]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for column in shown:
-        table.add_column(column, justify="right" if column in _FORMATS else "left", max_width=_WIDTHS.get(column))
-    for row in rows:
-        table.add_row(*(Text(cell(column, getattr(row, column))) for column in shown))
-    Console(width=1000).print(table)
+    lines = [shown]
+    for row in rows:  # By hand, since rich's tables take a millisecond a row.
+        cells = (_wrapped(column, cell(column, getattr(row, column))) for column in shown)
+        lines += map(list, zip_longest(*cells, fillvalue=""))
+    widths = [max(map(cell_len, texts)) for texts in zip(*lines, strict=True)]
+
+    def padded(column: str, text: str, width: int) -> str:
+        return (text.rjust if column in _FORMATS else text.ljust)(width + len(text) - cell_len(text))
+
+    heading, *body = ("  ".join(map(padded, shown, line, widths)).rstrip() for line in lines)
+    secho(heading, bold=True)
+    sys.stdout.writelines(f"{line}\n" for line in body)
+
+
+def _wrapped(column: str, text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTHS[column], break_on_hyphens=False) if column in _WIDTHS else [text]
 
 
 def cell(column: str, value: Any) -> str:

@@ -13,13 +13,15 @@ def status(home: HomeOption = None, json: JsonOption = False) -> None:
 
         found = status_of(Member(home))
     else:
+        from ..ledger.outline import Outline
         from ..network.home import Home
         from ..network.roster import roster
         from ..node import status
 
         members, leader = roster(Home.existing(home))
-        with opened(home, ipfs=False) as (contract, _, _):
-            found = status.status(contract.history(), [status.Presence(*member) for member in members], leader)
+        with opened(home, ipfs=False) as run:
+            history = Outline(run.contract).standing()
+        found = status.status(history, [status.Presence(*member) for member in members], leader)
     if json:
         return print_json(found)
     print(printable(found.summary))

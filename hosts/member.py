@@ -1,10 +1,10 @@
 """A member's own folder: its keys, its way to the gateway, and what it remembers. The owner is a member too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import requests
 from filelock import FileLock, Timeout
@@ -15,6 +15,7 @@ from ..common.errors import BadInput, FedledgerError
 from ..common.files import Data, Document, write
 from ..ledger.contract import Contract
 from ..ledger.history import History
+from ..ledger.outline import Outline
 from ..ledger.rpc import ChainDown, Rpc
 from ..ledger.wallet import Wallet, address_of
 from ..plan import Plan
@@ -23,6 +24,13 @@ from ..storage.sealing import unseal
 from .messages import Place, Role, Secrets, Welcome
 
 D = TypeVar("D", bound=Document)
+
+
+class Reading(Protocol):
+    history: History
+
+
+R = TypeVar("R", bound=Reading)
 
 
 class NotYet(FedledgerError):
@@ -133,31 +141,39 @@ class Member:
         return Wallet(contract.rpc, self.identity.key)
 
     def history(self, contract: Contract) -> History:
-        """The contract's history, which must still hold what this member has seen."""
+        """Where the federation stands. It lacks the peers' answers to all but the last two rounds."""
+        return self.checked(contract, Outline).standing()
+
+    def checked(self, contract: Contract, read: Callable[[Contract], R]) -> R:
+        """A reading of the contract, whose history must still hold what this member has seen."""
         # A node and commands share the folder. What another saves after this point may be newer than the history.
         self._seen = self.load("seen.json", Seen)
         try:
-            history = contract.history()
+            reading = read(contract)
         except BadInput:
             raise Rewritten(f"the chain's history was rewritten: the contract {contract.address} is gone.") from None
-        self.remember(history)
-        return history
+        self.remember(reading.history)
+        return reading
 
     def remember(self, history: History) -> None:
-        """Check and note a history that was read no earlier than the last call of `history`."""
+        """Check and note a history that was read no earlier than the last call of `checked`."""
         seen, finalized = self._seen, history.finalized
-        reports = {each.number: f"{each.result.report} {each.result.model}" for each in finalized if each.result}
-        if seen and reports.get(seen.round) != seen.result:
-            now = "another result" if seen.round in reports else f"only {len(finalized)} rounds"
+        if seen and (found := _result_of(history, seen.round)) != seen.result:
+            now = "another result" if found else f"only {len(finalized)} rounds"
             raise Rewritten(
                 f"the chain's history was rewritten: this member saw round {seen.round} finalized, and the chain "
                 f"now has {now}. Ask whoever runs the chain to restore it. To accept the new history instead, "
                 f"delete {self.path / 'seen.json'}."
             )
         if len(finalized) > (seen.round if seen else 0):
-            self._seen = Seen(round=len(finalized), result=reports[len(finalized)])
+            self._seen = Seen(round=len(finalized), result=_result_of(history, len(finalized)))
             if (saved := self.load("seen.json", Seen)) is None or saved.round < len(finalized):
                 self.save("seen.json", self._seen)
+
+
+def _result_of(history: History, number: int) -> str:
+    result = history.finalized[number - 1].result if 0 < number <= len(history.finalized) else None
+    return f"{result.report} {result.model}" if result else ""
 
 
 def ask(gateway: str, access: Access, action: str, question: Document | None) -> bytes:

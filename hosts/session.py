@@ -18,8 +18,7 @@ log = logging.getLogger(__name__)
 @contextmanager
 def connected(member: Member, blobs: Blobs) -> Iterator[tuple[Federation, Watch]]:
     contract = member.contract()
-    member.history(contract)
-    with closing(Watch(contract)) as watch:
+    with closing(member.checked(contract, Watch)) as watch:
         federation = Federation(contract, blobs, watch.history, member.path / FROZEN)
         if federation.plan != member.identity.plan:
             raise FedledgerError("the federation's plan on the chain is not the one in this member's invite.")

@@ -5,13 +5,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .words import Layout, checksummed, keccak, tuple_of
-
-__all__ = ["BYTECODE", "Event", "call", "checksummed", "deployment", "error", "event", "position", "returned", "topic"]
+from .words import Layout, keccak, tuple_of
+from .words import checksummed as checksummed
 
 _COMPILED = json.loads(Path(__file__).with_name("Federation.json").read_bytes())
 BYTECODE: str = _COMPILED["bytecode"]
 _ENTRIES = {(entry["type"], entry.get("name")): entry for entry in _COMPILED["abi"]}
+EVENTS = [name for kind, name in _ENTRIES if kind == "event"]
 
 
 class Event(NamedTuple):
@@ -76,8 +76,9 @@ def _hash(kind: str, name: str) -> str:
 @cache
 def _event(first_topic: str) -> tuple[str, list[str], Layout, Layout]:
     """An event's name, its fields with the indexed ones first, and the layouts of both kinds."""
-    for (kind, name), entry in _ENTRIES.items():
-        if kind == "event" and topic(name) == first_topic:
-            indexed, others = ([f for f in entry["inputs"] if f["indexed"] == wanted] for wanted in (True, False))
+    for name in EVENTS:
+        if topic(name) == first_topic:
+            fields = _ENTRIES["event", name]["inputs"]
+            indexed, others = ([field for field in fields if field["indexed"] == kind] for kind in (True, False))
             return name, [field["name"] for field in indexed + others], tuple_of(indexed), tuple_of(others)
     raise ValueError(f"the contract has no event with the topic {first_topic!r}")

@@ -13,6 +13,7 @@ from .results import HALVING, Result
 FORMAT = 1
 NO_PRIVACY = 2**32 - 1
 """What a peer that trains without privacy states in place of its epsilon."""
+ANSWERS = ("Submitted", "SatOut")
 
 
 class Terms(NamedTuple):
@@ -37,6 +38,7 @@ class Member:
     status: Literal["admitted", "active", "suspended", "left"] = "admitted"
     due_round: int = 0
     updates: int = 0
+    submitted_round: int = 0
     epsilon: float | None = 0.0
     score: int = 0
     high_score: int = 0
@@ -67,6 +69,8 @@ class Round:
     """The age recipient that the round's files are sealed to, if it is no longer the charter's."""
     away: dict[str, str]
     """The status of each peer that was suspended or had left."""
+    block: int = 0
+    """In which it was opened."""
     submissions: dict[str, str] = field(default_factory=dict)
     epsilons: dict[str, float | None] = field(default_factory=dict)
     """What each peer stated with its submission. None is no privacy."""
@@ -84,7 +88,8 @@ class Round:
     result: Result | None = None
     signatures: tuple[bytes, ...] = ()
     transactions: dict[str, None] = field(default_factory=dict)
-    """In their order, so that the one that finalized the round is the last."""
+    finalized_by: str = ""
+    """The transaction."""
 
     @property
     def answers(self) -> int:
@@ -115,7 +120,8 @@ class History:
         self.pool_wei = self.first_pool_wei = self.refund_wei = self.withdrawn_wei = 0
         self.position = created.position
         self._first_model = cid.from_bytes(values["model"])
-        self._stated: dict[str, float | None] = {}
+        self._forgotten = 0
+        self._forgotten_epsilons: dict[str, float | None] = {}
 
     @property
     def quorum(self) -> int:
@@ -143,14 +149,46 @@ class History:
 
     def epsilons(self, number: int) -> dict[str, float | None]:
         """What each peer that had submitted by the end of a round had last stated."""
-        if number == len(self.finalized):
-            return dict(self._stated)
-        return {peer: spent for each in self.rounds[:number] for peer, spent in each.epsilons.items()}
+        stated = {}
+        for peer, member in self.members.items():
+            if 0 < member.submitted_round <= number:
+                stated[peer] = member.epsilon
+            elif member.submitted_round:
+                earlier = (self.rounds[index].epsilons for index in reversed(range(self._forgotten, number)))
+                if peer in (found := next((each for each in earlier if peer in each), self._forgotten_epsilons)):
+                    stated[peer] = found[peer]
+        return stated
 
     def epsilon(self, number: int) -> float | None:
         """The largest of those, or None if any peer trained without privacy."""
         stated = self.epsilons(number).values()
         return None if None in stated else max(filter(None, stated), default=0.0)
+
+    def forget(self, number: int) -> None:
+        """Drop what each peer sent and got up to a finalized round. The CIDs of its model and report stay."""
+        for index in range(self._forgotten, number):
+            each = self.finalized[index]
+            assert each.result is not None
+            self._forgotten_epsilons |= each.epsilons
+            result = each.result.model_copy(update={"scores": (), "penalties": ()})
+            bare = Round(each.number, each.base, each.aggregators, each.reader, {}, closed=True, result=result)
+            self.rounds[index] = self.finalized[index] = bare
+            self._forgotten = index + 1
+
+    def take_answer(self, event: Event) -> None:
+        """Unlike other events, answers may come late, twice and in any order."""
+        values = event.values
+        answered, member = self.rounds[values["round"] - 1], self.members[peer := values["peer"]]
+        answered.transactions[event.transaction] = None
+        member.due_round = max(member.due_round, answered.number + 1)
+        if event.name == "SatOut":
+            answered.sat_out.add(peer)
+        elif peer not in answered.submissions:
+            answered.submissions[peer] = cid.from_bytes(values["cid"])
+            answered.epsilons[peer] = None if values["microEpsilon"] == NO_PRIVACY else values["microEpsilon"] / 1e6
+            member.updates += 1
+            if answered.number > member.submitted_round:
+                member.submitted_round, member.epsilon = answered.number, answered.epsilons[peer]
 
     def apply(self, event: Event) -> None:
         """Take in the next event. One that was seen before changes nothing."""
@@ -159,6 +197,8 @@ class History:
         self.position = event.position
         values = event.values
         match event.name:
+            case "Submitted" | "SatOut":
+                self.take_answer(event)
             case "Funded":
                 self._note(event, "funded", values["sender"], values["amountWei"])
                 self.pool_wei += values["amountWei"]
@@ -194,7 +234,7 @@ class History:
                     a: m.status for a, m in self.members.items() if m.status in ("suspended", "left")
                 }
                 base, reader = self.model(values["round"] - 1), self.readers[-1] if self.readers else None
-                self.rounds.append(Round(values["round"], base, self.aggregators, reader, away))
+                self.rounds.append(Round(values["round"], base, self.aggregators, reader, away, event.position[0]))
             case "Ended":
                 self.ended = values["reason"]
                 self.pool_wei -= values["refundWei"]
@@ -217,15 +257,6 @@ class History:
         current.transactions[event.transaction] = None
         values, peer = event.values, event.values.get("peer", "")
         match event.name:
-            case "Submitted":
-                current.submissions[peer] = cid.from_bytes(values["cid"])
-                member, spent = self.members[peer], values["microEpsilon"]
-                member.due_round, member.epsilon = current.number + 1, None if spent == NO_PRIVACY else spent / 1e6
-                member.updates += 1
-                current.epsilons[peer] = member.epsilon
-            case "SatOut":
-                current.sat_out.add(peer)
-                self.members[peer].due_round = current.number + 1
             case "RoundClosed":
                 current.closed = True
             case "Voted":
@@ -240,8 +271,7 @@ class History:
                 self._penalise(current, values.get("penalties", ()), values.get("burnedWei", ()))
                 booked = tuple(current.scores.items()), tuple(current.penalties.items())
                 current.result = Result.from_abi(current.number, values["model"], values["report"], *booked)
-                current.signatures = values["signatures"]
-                self._stated |= current.epsilons
+                current.signatures, current.finalized_by = values["signatures"], event.transaction
                 self.finalized.append(current)
 
     def _pay(self, current: Round, scores: Sequence[tuple[str, int]], amounts_wei: Sequence[int]) -> None:

@@ -1,6 +1,6 @@
 """Reads a contract's events from a node that may limit queries, and may take blocks back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from . import abi
@@ -28,6 +28,18 @@ class Logs:
         """A block's, which stands for every event up to that block."""
         return (self.block(number) or {}).get("hash")
 
+    def anchor(self, number: int) -> Callable[[], None]:
+        """A check that the chain up to a block is still as it is now, for a reader who makes several calls."""
+        known = self.hash(number := max(0, number))
+
+        def check() -> None:
+            if self.hash(number) != known:
+                raise Reorganised(
+                    f"the chain was reorganised at or before block {number} while it was read. Ask again."
+                )
+
+        return check
+
     def between(self, first: int, last: int, topics: Sequence[Any] = ()) -> list[Event]:
         return list(self.stream(first, last, topics))
 
@@ -51,10 +63,9 @@ class Logs:
 class Cursor:
     """Gives each confirmed event once, and notices when one that it gave has left the chain."""
 
-    def __init__(self, logs: Logs, first_block: int, parent: str | None = None) -> None:
-        """`parent` is the hash of the block before the first, for a reader who has the events up to there."""
-        self._logs, self._first, self._parent = logs, first_block, parent
-        self._number, self._hash = first_block - 1, parent
+    def __init__(self, logs: Logs, first_block: int) -> None:
+        self._logs, self._first = logs, first_block
+        self._number, self._hash = first_block - 1, None
         self._count = self._digest = 0
 
     @property
@@ -73,8 +84,7 @@ class Cursor:
             events = self._logs.between(self._number + 1, number)
         else:  # Other blocks may hold the same events.
             events = self._logs.between(self._first, number)
-            uprooted = self._parent and self._logs.hash(self._first - 1) != self._parent
-            if uprooted or _chained(0, events[: self._count]) != self._digest:
+            if _chained(0, events[: self._count]) != self._digest:
                 raise Reorganised(
                     f"the chain was reorganised at or before block {self._number}, and confirmed events are gone."
                 )

@@ -59,26 +59,27 @@ def card_of(federation: "Federation", number: int | None = None) -> Card:
         raise BadInput("no round is finalized yet, so there is no trained model.")
     if not 0 <= (number := count if number is None else number) <= count:
         raise BadInput(f"there is no finalized round {number}. Use 0, for the first model, to {count}.")
-    rounds, updates, scores, earned = history.finalized[:number], Counter(), Counter(), Counter()
-    for each in rounds:
-        updates.update(each.submissions.keys())
-        scores.update(each.scores)
-        earned.update(each.paid_wei)
+    updates, scores, earned = Counter(), Counter(), Counter()
+    for later in history.rounds[number:]:  # Taken off the totals, since a node asks for the last round's every round.
+        updates.update(later.submissions.keys())
+        scores.update(later.scores)
+        earned.update(later.paid_wei)
     private, spent = federation.plan.privacy.mode != "off", history.epsilons(number)
     contributors = [
         Contributor(
             name=member.name,
             address=peer,
             records=member.records,
-            updates=updates[peer],
-            score=scores[peer] / HALVING,
-            earned=earned[peer] / WEI,
+            updates=member.updates - updates[peer],
+            score=(member.score - scores[peer]) / HALVING,
+            earned=(member.earned_wei - earned[peer]) / WEI,
             epsilon=spent[peer] if private else None,
         )
         for peer, member in history.members.items()
-        if updates[peer]
+        if peer in spent
     ]
-    report = read(federation.blobs, rounds[-1].result.report, Report) if rounds and rounds[-1].result else None
+    result = history.finalized[number - 1].result if number else None
+    report = read(federation.blobs, result.report, Report) if result else None
     return Card(
         plan=federation.plan,
         contract=federation.contract.address,

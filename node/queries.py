@@ -1,5 +1,6 @@
 """Questions to the ledger. The chain alone gives scores, pay and slashes. IPFS adds reasons and metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -7,12 +8,13 @@ from functools import cached_property
 from ..common.errors import BadInput
 from ..ledger.contract import Contract
 from ..ledger.history import Member, Round
+from ..ledger.outline import Outline
 from ..ledger.results import HALVING
 from ..ledger.rpc import Rpc
 from ..plan import WEI, Plan
 from ..storage.blobs import Blobs
 from .documents import Charter, Report, read
-from .reasons import reason
+from .reasons import Reasons
 
 
 @dataclass(frozen=True)
@@ -85,24 +87,27 @@ class RoundDetail(RoundSummary):
 class Ledger:
     """A federation's books as they stood when this was made."""
 
-    def __init__(self, contract: Contract, blobs: Blobs | None = None) -> None:
-        self._contract, self._blobs = contract, blobs
-        self._history = contract.history()
+    def __init__(self, contract: Contract, blobs: Blobs | None = None, outline: Outline | None = None) -> None:
+        self._contract, self._blobs, self._outline = contract, blobs, outline or Outline(contract)
+        self._history = self._outline.history
 
     def peers(self) -> list[PeerSummary]:
         """Every peer, in the order of admission."""
+        self._outline.fill_latest(len(self._history.rounds))
         return [summary_of(member) for member in self._history.members.values()]
 
     def rounds(self) -> list[RoundSummary]:
         """Every finalized round."""
         rounds = self._history.finalized
+        self._outline.fill(1, len(rounds))
         return list(map(_round, rounds, map(self._report, rounds), self._contract.gas(rounds)))
 
     def peer(self, who: str) -> PeerDetail:
         """One peer, by its name, its address or the start of that, and why it was paid what it was in each round."""
         member = self._find(who)
+        self._outline.fill(1, len(self._history.rounds), [member.address])
         entries = [
-            self._entry(each, self._report(each) if member.address in each.submissions else None, member)
+            self._entries(each, self._report(each) if member.address in each.submissions else None, [member])[0]
             for each in self._history.finalized
         ]
         return PeerDetail(**vars(summary_of(member)), rounds=entries)
@@ -111,18 +116,19 @@ class Ledger:
         """One finalized round, with who signed it and what each peer that submitted got."""
         if not 1 <= number <= (count := len(self._history.finalized)):
             raise BadInput(f"there is no finalized round {number}. " + (f"Use 1 to {count}." if count else "None is."))
+        self._outline.fill_latest(number)
         finalized = self._history.finalized[number - 1]
         report, result = self._report(finalized), finalized.result
         assert result is not None
-        members = (member for member in self._history.members.values() if member.address in finalized.submissions)
+        members = [member for member in self._history.members.values() if member.address in finalized.submissions]
         signers = [str(self._contract.domain.signer(result, signature)) for signature in finalized.signatures]
         return RoundDetail(
             **vars(_round(finalized, report, *self._contract.gas([finalized]))),
-            transaction=list(finalized.transactions)[-1],
+            transaction=finalized.finalized_by,
             signers=signers,
             signer_names=[self._history.name(signer) for signer in signers],
             epsilon=self._history.epsilon(number),
-            peers=[self._entry(finalized, report, member) for member in members],
+            peers=self._entries(finalized, report, members),
         )
 
     @cached_property
@@ -144,22 +150,27 @@ class Ledger:
         hint = f"Did you mean {close[0]!r}?" if close else "`fedledger ledger peers` lists them."
         raise BadInput(f"there is no peer {who!r}. {hint}")
 
-    def _entry(self, finalized: Round, report: Report | None, member: Member) -> Entry:
-        peer = member.address
-        line = next((line for line in report.lines if line.peer == peer), None) if report else None
-        return Entry(
-            round=finalized.number,
-            name=member.name,
-            address=peer,
-            update=finalized.submissions.get(peer),
-            verdict=line.verdict if line else None,
-            evidence=line.evidence if line else None,
-            weight=line.weight if line else None,
-            score=finalized.scores.get(peer, 0) / HALVING,
-            paid=finalized.paid_wei.get(peer, 0) / WEI,
-            slashed=finalized.burned_wei.get(peer, 0) / WEI,
-            reason=reason(self._history, finalized, member, report, line, self._plan),
-        )
+    def _entries(self, finalized: Round, report: Report | None, members: Sequence[Member]) -> list[Entry]:
+        lines, entries = {line.peer: line for line in report.lines} if report else {}, []
+        reasons = Reasons(self._history, finalized, report, self._plan)
+        for member in members:
+            line = lines.get(peer := member.address)
+            entries.append(
+                Entry(
+                    round=finalized.number,
+                    name=member.name,
+                    address=peer,
+                    update=finalized.submissions.get(peer),
+                    verdict=line.verdict if line else None,
+                    evidence=line.evidence if line else None,
+                    weight=line.weight if line else None,
+                    score=finalized.scores.get(peer, 0) / HALVING,
+                    paid=finalized.paid_wei.get(peer, 0) / WEI,
+                    slashed=finalized.burned_wei.get(peer, 0) / WEI,
+                    reason=reasons.of(peer, line),
+                )
+            )
+        return entries
 
 
 def connect(rpc: str, contract: str, ipfs: str | None = None) -> Ledger:

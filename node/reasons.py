@@ -1,9 +1,10 @@
 """Why a peer was paid what it was in a round, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ..common.code import is_reference
-from ..ledger.history import History, Member, Round
+from ..ledger.history import History, Round
 from ..ledger.results import HALVING
 from ..plan import WEI, Plan
 from ..plan.terms import BY_THE_ROUND, MAX_EXACT
@@ -57,43 +58,52 @@ WEIGHTLESS = {
 }
 
 
-def reason(
-    history: History,
-    finalized: Round,
-    member: Member,
-    report: Report | None,
-    line: Line | None,
-    plan: Plan | None,
-) -> str:
-    """The report, its line and the plan come from IPFS. Without them, this says what the chain knows."""
-    peer = member.address
-    if peer not in finalized.submissions:
-        if peer in finalized.away:
-            return f"{finalized.away[peer].capitalize()}."
-        return "Sat the round out." if peer in finalized.sat_out else "Sent no update in time."
-    if report and line and plan:
-        sentences = list(_judgement(plan, finalized, report, line))
-    else:
-        sentences = ["The update was scored." if peer in finalized.scores else "The update was left out."]
-    sentences += _pay(history, finalized, peer)
-    if finalized.penalties.get(peer):
-        sentences.append(f"That cost its stake of {finalized.burned_wei[peer] / WEI:g} and its seat.")
-    elif peer in finalized.penalties:
-        known = plan and not is_reference(plan.pay.payout)
-        why = ", since its updates so far pointed strongly away from the validation labels" if known else ""
-        sentences.append(f"It was suspended{why}. It keeps its stake.")
-    return " ".join(sentences)
+class Reasons:
+    """For one round. The report and the plan come from IPFS. Without them, this says what the chain knows."""
+
+    def __init__(self, history: History, finalized: Round, report: Report | None, plan: Plan | None) -> None:
+        self._history, self._finalized, self._report, self._plan = history, finalized, report, plan
+        evidence = [line.evidence for line in report.lines] if report else []
+        self._sums = _Sums(_positive(evidence), _positive(finalized.scores.values()))
+
+    def of(self, peer: str, line: Line | None) -> str:
+        finalized, report, plan = self._finalized, self._report, self._plan
+        if peer not in finalized.submissions:
+            if peer in finalized.away:
+                return f"{finalized.away[peer].capitalize()}."
+            return "Sat the round out." if peer in finalized.sat_out else "Sent no update in time."
+        if report and line and plan:
+            sentences = list(_judgement(plan, finalized, report, line, self._sums))
+        else:
+            sentences = ["The update was scored." if peer in finalized.scores else "The update was left out."]
+        sentences += _pay(self._history, finalized, peer)
+        if finalized.penalties.get(peer):
+            sentences.append(f"That cost its stake of {finalized.burned_wei[peer] / WEI:g} and its seat.")
+        elif peer in finalized.penalties:
+            known = plan and not is_reference(plan.pay.payout)
+            why = ", since its updates so far pointed strongly away from the validation labels" if known else ""
+            sentences.append(f"It was suspended{why}. It keeps its stake.")
+        return " ".join(sentences)
 
 
-def _judgement(plan: Plan, finalized: Round, report: Report, line: Line) -> Iterator[str]:
+class _Sums(NamedTuple):
+    evidence: float
+    scores: float
+
+
+def _positive(values: Iterable[float]) -> float:
+    return sum([value for value in values if value > 0])
+
+
+def _judgement(plan: Plan, finalized: Round, report: Report, line: Line, sums: _Sums) -> Iterator[str]:
     if line.verdict != "usable":
         yield f"The update was left out: {LEFT_OUT[line.verdict]}."
         return
     if line.peer not in finalized.scores:
         yield "The round had too few usable updates, so nothing was scored."
         return
-    yield _evidence(plan.aggregation.scorer, len(finalized.scores), report, line)
-    yield from _score(plan, finalized, report, line)
+    yield _evidence(plan.aggregation.scorer, len(finalized.scores), line, sums.evidence)
+    yield from _score(plan, finalized, report, line, sums.scores)
     if line.weight:
         return
     if plan.pay.payout == "negotiated" and not finalized.scores[line.peer] and any(finalized.scores.values()):
@@ -104,17 +114,15 @@ def _judgement(plan: Plan, finalized: Round, report: Report, line: Line) -> Iter
         yield WEIGHTLESS.get(plan.aggregation.rule, "It had no weight in the model.")
 
 
-def _evidence(scorer: str, count: int, report: Report, line: Line) -> str:
+def _evidence(scorer: str, count: int, line: Line, total: float) -> str:
     words = SHOWN.get("gtg" if scorer == "shapley" and count > MAX_EXACT else scorer, UNKNOWN_SCORER)
     if line.evidence <= 0:
         return f"{words[2 if line.evidence else 1]}."
-    share = line.evidence / sum(max(0.0, other.evidence) for other in report.lines)
-    return f"{words[0]}, with {_percent(share)} of the round's evidence."
+    return f"{words[0]}, with {_percent(line.evidence / total)} of the round's evidence."
 
 
-def _score(plan: Plan, finalized: Round, report: Report, line: Line) -> Iterator[str]:
+def _score(plan: Plan, finalized: Round, report: Report, line: Line, total: float) -> Iterator[str]:
     payout, score = plan.pay.payout, finalized.scores[line.peer]
-    total = sum(max(0, other) for other in finalized.scores.values())
     pot = f"It got {_percent(score / (total or 1))} of the round's pot"
     if payout in BY_THE_ROUND and not plan.pay.pool_wei:
         yield "The plan has no pool to pay from."

@@ -21,7 +21,7 @@ def statement(history: History, address: str) -> list[Item]:
     """In the order of rounds. The owner, who owes the pay, gets everyone's."""
     movements: list[tuple[int, str, str, int, str]] = []
     for finalized in history.finalized:
-        transaction = list(finalized.transactions)[-1]
+        transaction = finalized.finalized_by
         for kind, amounts in ("earned", finalized.paid_wei), ("slashed", finalized.burned_wei):
             movements += ((finalized.number, kind, peer, wei, transaction) for peer, wei in amounts.items() if wei)
     return [

@@ -83,9 +83,9 @@ def folder_of(home: Where | None) -> Path:
 
 
 def _fetched(folder: Path, round: int | None) -> Model:
-    with opened(folder) as (contract, blobs, _):
-        assert blobs is not None
-        return from_ledger(contract, blobs, round)
+    with opened(folder) as found:
+        assert found.blobs is not None
+        return from_ledger(found.contract, found.blobs, round)
 
 
 def _kept(folder: Path, round: int | None) -> Model | None:
