@@ -10,7 +10,7 @@ from ..common.files import Document, Unreadable
 from ..learning.codecs.coder import Coder
 from ..learning.player import MAX_BID
 from ..learning.state import Update
-from ..learning.weights import WrongTensors, parse
+from ..learning.weights import WrongTensors
 from ..ledger.history import Round
 from ..storage.blobs import TooLarge, Unavailable
 from ..storage.sealing import seal, unseal
@@ -58,7 +58,7 @@ def pack(
     if not (residual and coder.codec.feedback):
         return seal(coder.encode(change, header.encode().decode()), federation.reader(current))
     data = coder.encode(change := residual.added_to(change), header.encode().decode())
-    sent = coder.decode(parse(data)[1])
+    sent = coder.decode(coder.parse(data)[1])
     # An update that will be left out leaves nothing behind to spoil the next.
     lost = change - sent if _is_bounded(sent, federation.network.trained) else torch.zeros_like(change)
     residual.draft(sealed := seal(data, federation.reader(current)), lost)
@@ -74,7 +74,7 @@ def examine(federation: Federation, current: Round, peer: str, reader_key: str, 
         return Finding("too-large" if isinstance(error, TooLarge) else "missing", cause=str(error))
     try:
         data = unseal(data, reader_key)  # Under one name, so that the sealed copy is freed.
-        text, tensors = parse(data)
+        text, tensors = coder.parse(data)
         header = UpdateHeader.decode(text.encode())
         if header.sender.lower() != peer.lower():
             return Finding("copied", cid, size)

@@ -50,7 +50,7 @@ CODERS = {codec: coder_for(codec) for codec in ALL}
 
 
 def through(coder, change):
-    return coder.decode(parse(coder.encode(change, ""))[1])
+    return coder.decode(coder.parse(coder.encode(change, ""))[1])
 
 
 def with_code(codec, code):
@@ -130,10 +130,22 @@ def test_any_code_is_unreadable_or_has_the_models_size(codec, data):
 def test_a_damaged_file_is_unreadable_or_has_the_models_size(codec, at, junk):
     data = CODERS[codec].encode(torch.ones(NETWORK.size), "header")
     try:
-        change = CODERS[codec].decode(parse(data[:at] + junk + data[at + len(junk) :])[1])
+        change = CODERS[codec].decode(CODERS[codec].parse(data[:at] + junk + data[at + len(junk) :])[1])
     except Unreadable:
         return
     assert change.shape == (NETWORK.size,)
+
+
+@pytest.mark.parametrize("extra", ["[" * 1500 + "]" * 1500, '"' + "x" * 5000 + '"'], ids=["deep", "long"])
+def test_a_header_that_is_costly_to_read_is_unreadable(extra):
+    def file(more):
+        entry = f'{{"dtype":"U8","shape":[0],"data_offsets":[0,0],"more":{more}}}'
+        header = f'{{"__metadata__":{{"fedledger":""}},"0":{entry}}}'.encode()
+        return struct.pack("<Q", len(header)) + header
+
+    assert CODERS["dense"].parse(file("[]"))[1].keys() == {"0"}
+    with pytest.raises(Unreadable):
+        CODERS["dense"].parse(file(extra))
 
 
 @pytest.mark.parametrize("places", [(3, 3), (4, 3), (3, WEIGHTS), (3, 2**32 - 1)])

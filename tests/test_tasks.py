@@ -40,6 +40,16 @@ def test_fashion_mnist_is_split_and_scaled_as_documented():
     assert abs(x.mean()) < 0.02 and abs(x.std() - 1) < 0.02
 
 
+def test_histograms_depend_on_their_own_image_alone_and_tell_the_classes_apart():
+    task = load_task(make_plan({"task": {"name": "fashion-mnist", "model": "histograms"}}), 0)
+    known, some = task.validation(), task.train(np.arange(500))
+    assert torch.allclose(task.train(np.array([77])).x[0], some.x[77], atol=1e-4)
+    assert torch.allclose(some.x.norm(dim=1), torch.tensor(16.0))
+    means = torch.stack([known.x[known.y == label].mean(0) for label in range(10)])
+    assert (torch.cdist(some.x, means).argmin(1) == some.y).float().mean() > 0.75
+    assert task.encode(np.stack([np.zeros(784), np.full(784, 255)])).isfinite().all()
+
+
 def test_a_fashion_mnist_file_with_another_checksum_is_refused(tmp_path, monkeypatch):
     (tmp_path / "t10k-labels-idx1-ubyte.gz").write_bytes(gzip.compress(b"other"))
     monkeypatch.setattr(fashion_mnist, "DEBIAN", tmp_path / "absent")

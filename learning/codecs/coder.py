@@ -14,12 +14,13 @@ from ...common.code import blamed
 from ...common.errors import BadInput
 from ...common.files import Unreadable
 from ...plan import Plan
-from ..weights import Network, WrongTensors
+from ..weights import Network, WrongTensors, parse
 from . import codec_of
 from .dense import Dense
 
 SMALL = 256  # Tensors with fewer values are mostly biases and gains: they matter, and would save under a kilobyte.
 ENTRY_BYTES = 100  # What one more tensor adds to the file's header, at most.
+ROOM_BYTES = 4096  # For the rest of that header, and for age's.
 WHOLE = "whole"
 
 
@@ -41,7 +42,7 @@ class Coder:
         self._whole_sizes = [span.stop - span.start for span in self._whole]
         if self._whole:
             self._limits[WHOLE] = 4 * sum(self._whole_sizes)
-        self.max_file_bytes = sum(size + size // 400 + ENTRY_BYTES for size in self._limits.values()) + 4096
+        self.max_file_bytes = sum(size + size // 400 + ENTRY_BYTES for size in self._limits.values()) + ROOM_BYTES
         """With the header and the sealing."""
 
     def encode(self, change: Tensor, header: str) -> bytes:
@@ -50,6 +51,12 @@ class Coder:
             codes[WHOLE] = Dense().encode(torch.cat([change[span] for span in self._whole]) if codes else change)
         tensors = {name: np.frombuffer(code, np.uint8) for name, code in codes.items()}
         return safetensors.numpy.save(tensors, {"fedledger": header})
+
+    def parse(self, data: bytes) -> tuple[str, dict[str, Mapping]]:
+        """A file that was all header would take many times its size to read."""
+        if int.from_bytes(data[:8], "little") > ROOM_BYTES + ENTRY_BYTES * len(self._limits):
+            raise Unreadable("the file is not safetensors with a header of an update's size")
+        return parse(data)
 
     def decode(self, tensors: Mapping[str, Mapping]) -> Tensor:
         """The flat vector for the tensors that `parse` found. Whatever they hold, it raises only `Unreadable`."""
