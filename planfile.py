@@ -53,7 +53,8 @@ def make_plan(
     problems += _conflicts(sections | {"local": None} if deployed else sections)
     if problems:
         raise BadInput("\n".join(f"{path}: {problem}" if path else problem for problem in problems))
-    plan = LocalPlan(**sections, folder=folder)
+    unset = [key for key in ("deadline_s", "patience_s") if key not in tables["round"]]
+    plan = LocalPlan(**sections, folder=folder, unset=unset)
     hashes = {file: (known or {}).get(file) or code.allow(plan.path(file)) for file in _code_files(sections)}
     return plan.model_copy(update={"code": hashes})
 

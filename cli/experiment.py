@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ..common.errors import FedledgerError
-from .options import JsonOption, SetOption
+from .options import JsonOption, RayOption, SetOption
 from .output import print_json, say
 from .run import INTERRUPTED
 
@@ -20,7 +20,7 @@ def experiment(
         Path | None, Option(metavar="DIR", help="Where results go, and a sweep resumes. By default, results/FILE.")
     ] = None,
     workers: Annotated[int | None, Option(metavar="N", min=1, help="Local processes. By default, one a core.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help='Run on this Ray cluster, or on "auto".')] = None,
+    ray: RayOption = None,
     retrain_only: Annotated[bool, Option("--retrain-only", help="Only fill the cache of retrainings.")] = False,
     json: JsonOption = False,
 ) -> None:

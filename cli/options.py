@@ -20,6 +20,7 @@ SetOption = Annotated[
 CodeOption = Annotated[
     list[Path] | None, Option("--code", metavar="FILE", help="Your copy of a .py file that the plan names. Repeatable.")
 ]
+RayOption = Annotated[str | None, Option("--ray", metavar="ADDRESS", help='Train on this Ray cluster, or on "auto".')]
 DirectOption = Annotated[str | None, Option("--rpc", metavar="URL", help="Reach the chain here, past the gateway.")]
 
 

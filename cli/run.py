@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 from ..common.errors import FedledgerError
 from ..network.progress import Progress, in_words
 from .main import STARTED
-from .options import JsonOption, SetOption, refuse_data
+from .options import JsonOption, RayOption, SetOption, refuse_data
 from .output import print_json, print_table, printable, say
 
 if TYPE_CHECKING:
@@ -28,12 +28,13 @@ def run(
     home: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run there is resumed.")
     ] = None,
+    ray: RayOption = None,
     json: JsonOption = False,
 ) -> None:
     """Run a whole federation on this machine."""
-    from ..network.forkserver import JOBS, preload
+    from ..network.forkserver import STEWARD, preload
 
-    preload(*JOBS)  # At once, since nothing takes as long. If the plan is bad, it ends with this process.
+    preload(STEWARD)  # At once, since nothing takes as long. If the plan is bad, it ends with this process.
 
     from ..planfile import load_plan
 
@@ -45,10 +46,10 @@ def run(
 
     if home and Home(home).exists and not plan and not overrides:
         chosen = Home.existing(home).manifest.plan
-    chosen = network.checked(chosen, Progress())
+    chosen = network.checked(chosen, Progress(), ray)
     folder = Home(home) if home else Home.for_plan(chosen)
     try:
-        result = network.run(folder, chosen, Progress(), STARTED)
+        result = network.run(folder, chosen, Progress(), STARTED, ray=ray)
     except KeyboardInterrupt:
         say(f"Stopped. The same command resumes the run, and so does: {command('run', '--home', folder.path)}")
         raise Exit(INTERRUPTED) from None

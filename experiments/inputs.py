@@ -1,6 +1,5 @@
 """What a result depends on beside its plan. A result is used again only if all of it is the same."""
 
-import hashlib
 import json
 import platform
 import random
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from ..common import code
 from ..common.errors import FedledgerError
+from ..learning.digest import digest_of
 from ..learning.player import Player, players
 from ..learning.records import Records, arguments
 from ..learning.tasks import load_task
@@ -55,15 +55,6 @@ class Material:
 
     def measure(self, weights: Tensor) -> dict[str, float]:
         return self.task.metrics(self.network.outputs(weights, self.test.x), self.test.y)
-
-
-def digest_of(parts: Iterable[Tensor | str]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(repr(part if isinstance(part, str) else (part.shape, part.dtype)).encode())
-        if isinstance(part, Tensor):
-            digest.update(part.detach().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
 
 
 def _parts(records: Records) -> Iterable[Tensor]:

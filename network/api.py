@@ -12,7 +12,7 @@ from ..common import code
 from ..common.errors import BadInput
 from ..planfile import make_plan, read_tables
 from . import run as network
-from .forkserver import JOBS, preload
+from .forkserver import STEWARD, preload
 from .home import Home
 from .progress import Progress
 
@@ -24,14 +24,20 @@ _SOURCE = "import base64, pickle\ndef make_task():\n    return pickle.loads(base
 
 
 def run(
-    what: "Task | str | Path | None" = None, /, *, home: str | Path | None = None, **sections: Mapping[str, Any]
+    what: "Task | str | Path | None" = None,
+    /,
+    *,
+    home: str | Path | None = None,
+    ray: str | None = None,
+    **sections: Mapping[str, Any],
 ) -> "RunResult":
     """Run a federation on this machine, for a `Task` or a plan's file. Each keyword sets keys in a section of the plan.
 
+    With `ray`, a cluster's address or "auto", the peers train there.
     If it ended before its last round, the result's `stopped` says why.
     """
     started, path = time.perf_counter(), Path(what) if isinstance(what, str | Path) else None
-    preload(*JOBS)
+    preload(STEWARD)
     tables, known = read_tables(path) if path else {}, {}
     for name, keys in json.loads(json.dumps(sections, default=str)).items():
         both = isinstance(keys, dict) and isinstance(tables.get(name), dict)
@@ -44,8 +50,8 @@ def run(
         if isinstance(what.data, list):
             tables["local"] = {"peers": len(what.data), **tables.get("local", {})}
     progress = Progress()
-    plan = network.checked(make_plan(tables, path, known=known), progress)
-    return network.run(Home(home) if home else Home.for_plan(plan), plan, progress, started)
+    plan = network.checked(make_plan(tables, path, known=known), progress, ray)
+    return network.run(Home(home) if home else Home.for_plan(plan), plan, progress, started, ray=ray)
 
 
 def _as_code(task: "Task") -> code.Copy:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Endpoints:
     rpc: str
-    websocket: str
     ipfs: str
     contract: str
 
@@ -23,5 +22,5 @@ class Endpoints:
         from ..node.federation import Federation  # It needs torch, which the supervisor does without.
 
         contract = Contract(Rpc(self.rpc), self.contract)
-        watch = Watch(contract, self.websocket)
+        watch = Watch(contract, stream=True)
         return Federation(contract, Blobs(self.ipfs), watch.history), watch

@@ -20,6 +20,7 @@ from signal import SIGKILL
 from ..common.child import tether
 
 ENVIRONMENT = {
+    "PYTHONSAFEPATH": "1",
     # The processes share the cores, and threads that wait for each other would waste them.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -27,8 +28,8 @@ ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
-JOBS = f"{__package__}.jobs", f"{__package__}.steward"
-"""What every local run needs."""
+STEWARD = f"{__package__}.steward"
+"""What the first process of a local run needs."""
 
 
 class _Server:
@@ -36,7 +37,7 @@ class _Server:
         self.requests, theirs = Pipe()
         with theirs:
             self.process = tether(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
                 ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdout=2,  # What a user's code prints is no result.
                 pass_fds=[theirs.fileno()],

@@ -8,7 +8,9 @@ from ..node.aggregator import Aggregator, Cluster
 from ..node.peer import attend, local_peers
 from ..plan import LocalPlan
 from ..privacy.budget import BudgetSpent
+from .away import attend_away
 from .budgets import budget_for
+from .cluster import connected
 from .endpoints import Endpoints
 from .home import Home
 from .outcome import PlanRefused
@@ -24,9 +26,15 @@ def aggregate(home: Home, name: str, endpoints: Endpoints, place: int, addresses
 
 
 def host_peers(
-    home: Home, name: str, endpoints: Endpoints, plan: LocalPlan, keys: Mapping[int, str], seed: int | None = None
+    home: Home,
+    name: str,
+    endpoints: Endpoints,
+    plan: LocalPlan,
+    keys: Mapping[int, str],
+    seed: int | None,
+    ray: str | None,
 ) -> None:
-    """Run some of the plan's peers, given by their places in it. Only a test gives a `seed`."""
+    """Run some of the plan's peers, by their places in it. They may train on `ray`. Only a test gives a `seed`."""
     with enrolled(home, name, "peer", [f"peer-{place + 1}" for place in keys]):
         federation, watch = endpoints.connect()
         (folder := home.path / "memories").mkdir(exist_ok=True)
@@ -35,4 +43,7 @@ def host_peers(
             peers = local_peers(federation, plan, task, keys, budget_of, seed, folder)
         except BudgetSpent as error:
             raise PlanRefused(str(error)) from None
-        attend(federation, watch, peers)
+        if ray is None:
+            return attend(federation, watch, peers)
+        with connected(ray) as cluster:
+            attend_away(cluster, federation, watch, peers)

@@ -1,14 +1,12 @@
 """Reads and checks all that a user brings to a local run, before a folder is made or a budget is touched."""
 
-import hashlib
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
 from ..common import code
 from ..common.errors import BadInput
+from ..learning.digest import digest_of
 from ..learning.population import behaviour_of, seats
 from ..learning.records import Records, arguments
 from ..learning.tasks import Task, flower, load_task
@@ -24,13 +22,18 @@ class Inspector:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         torch.set_num_threads(cores())
-        self.check = partial(preflight, say=say)
+        self._say = say
+
+    def check(self, plan: LocalPlan, on_ray: bool) -> LocalPlan:
+        return preflight(plan, self._say, on_ray)
 
 
-def preflight(plan: LocalPlan, say: Callable[[str], None]) -> LocalPlan:
+def preflight(plan: LocalPlan, say: Callable[[str], None], on_ray: bool = False) -> LocalPlan:
     """The plan with its schema, its data sets' budgets, and the fingerprints by which a resumed run knows its data."""
     plan = resolve(plan)
     task = load_task(plan, plan.local.seed)
+    if on_ray and task.recipe().fit:
+        raise BadInput("a Flower client keeps its own state between rounds, so it cannot train on Ray. Remove --ray.")
     names = [str(plan.path(name).resolve()) for name in plan.local.data]
     if len(set(names)) < len(names):
         raise BadInput(f"[local] data names {max(names, key=names.count)} twice. Each peer needs its own records.")
@@ -42,7 +45,7 @@ def preflight(plan: LocalPlan, say: Callable[[str], None]) -> LocalPlan:
     if plan.privacy.mode != "off":
         _refuse_copies(found)
     if plan.task.start:
-        found["the first model"] = _digest(network.module.state_dict().values())
+        found["the first model"] = digest_of(network.module.state_dict().values())
     for load in task.sites()[:1] if task.recipe().fit else ():
         flower.check(network.module, load())
     for seat in seats(plan.local, task):
@@ -85,13 +88,4 @@ def _refuse_copies(found: dict[str, str]) -> None:
 
 def _fingerprint(records: Records) -> str:
     """Of the records, and after a space of which are muted."""
-    return f"{_digest([*arguments(records.x), records.y, records.people])} {_digest([records.muted])}"
-
-
-def _digest(parts: Iterable[Tensor | None]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if part is not None:
-            digest.update(f"{part.dtype}{part.shape}".encode())
-            digest.update(part.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return f"{digest_of([*arguments(records.x), records.y, records.people])} {digest_of([records.muted])}"

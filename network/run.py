@@ -12,7 +12,8 @@ from ..common.child import Stopped
 from ..common.errors import FedledgerError
 from ..plan import LocalPlan
 from . import programs
-from .forkserver import JOBS, preload
+from .cluster import require_ray
+from .forkserver import STEWARD, preload
 from .home import Home
 from .processes import MAX_DEATHS, Helper, later
 
@@ -24,26 +25,35 @@ _SHARED = "pandas", "scipy", "sklearn", "torchvision"
 """Libraries that are slow to import and safe to fork from. If a user's code imports one, the fork server does too."""
 
 
-def checked(plan: LocalPlan, display: "Display") -> LocalPlan:
+def checked(plan: LocalPlan, display: "Display", ray: str | None = None) -> LocalPlan:
     """The plan to run, once whatever it takes from a user's files has been read and found sound."""
+    if ray:
+        require_ray()
     if plan.task.is_public and not (plan.code or plan.local.data or plan.task.start):
         return plan
     _preload(plan)
+    from . import supervisor  # While this process would only wait.
+
     with closing(Helper(later("preflight:Inspector"), plan.code, display.say, None)) as inspector:
-        return inspector.call("check", plan)
+        checking = inspector.begin("check", plan, bool(ray))
+        preload(*supervisor.NODES)
+        return checking()
 
 
 def _preload(plan: LocalPlan) -> None:
     tables = ["encoding", "files", "fitting"] if plan.task.name == "table" else []
     libraries = [name for name in code.imported(plan.code) if name.partition(".")[0] in _SHARED]
-    preload(*JOBS, *(resolve_name(f"..learning.tables.{name}", __package__) for name in tables), *libraries)
+    preload(STEWARD, *(resolve_name(f"..learning.tables.{name}", __package__) for name in tables), *libraries)
 
 
-def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: int | None = None) -> "RunResult":
+def run(
+    home: Home, plan: LocalPlan, display: "Display", started: float, seed: int | None = None, ray: str | None = None
+) -> "RunResult":
     """Start or resume the run in `home`, and stop all that was started. Times count from `started` (`perf_counter`).
 
     Everything depends on the chain and IPFS. So if either fails, everything is stopped and resumed.
-    A `seed` makes the peers' noise repeat, which voids their privacy. It is for tests.
+    With `ray`, the peers train on that cluster. A `seed` makes the peers' noise repeat, which voids their privacy.
+    It is for tests.
     """
     resuming = home.exists
     with home.claim(plan):
@@ -60,7 +70,7 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: i
         while True:
             before = len(done)
             try:
-                return _attempt(home, plan, display, started, done, seed)
+                return _attempt(home, plan, display, started, done, seed, ray)
             except (FedledgerError, OSError) as error:
                 _check_room(home)
                 failures = 1 if len(done) > before else failures + 1
@@ -70,7 +80,13 @@ def run(home: Home, plan: LocalPlan, display: "Display", started: float, seed: i
 
 
 def _attempt(
-    home: Home, plan: LocalPlan, display: "Display", started: float, done: dict[int, float], seed: int | None
+    home: Home,
+    plan: LocalPlan,
+    display: "Display",
+    started: float,
+    done: dict[int, float],
+    seed: int | None,
+    ray: str | None,
 ) -> "RunResult":
     from .services import services
 
@@ -79,7 +95,7 @@ def _attempt(
             starting = pool.submit(stack.enter_context, services(home))
             from .supervisor import supervise
         stack.callback((home.path / "live.json").unlink, missing_ok=True)  # Queries wait for the new addresses.
-        return supervise(home, plan, starting.result(), display, started, done, seed)
+        return supervise(home, plan, starting.result(), display, started, done, seed, ray)
 
 
 def _check_room(home: Home) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from ..learning.tasks import Records, load_task
+from ..learning.codecs.coder import Coder
+from ..learning.population import behaviour_of
+from ..learning.tasks import Records, load_task, network_of
 from ..ledger.contract import Contract
 from ..ledger.rpc import Rpc
 from ..node.card import keep
@@ -15,6 +17,7 @@ from ..storage.blobs import Blobs
 from .budgets import totals
 from .founding import found
 from .home import Home
+from .pacing import paced, shortage
 from .preflight import check_unchanged
 
 
@@ -33,7 +36,8 @@ class Steward:
 
     def found(self) -> tuple[str, bool, bool]:
         """The contract's address, and whether the task has metrics of its own and test data."""
-        contract, _ = found(self._home, self._plan, self._task, self._rpc, self._ipfs)
+        plan = self._plan if self._home.manifest.contract else self._paced()
+        contract, _ = found(self._home, plan, self._task, self._rpc, self._ipfs)
         return contract.address, self._task.has_metrics, self._task.has_test
 
     def measure(self, model: str) -> dict[str, float]:
@@ -52,6 +56,14 @@ class Steward:
         """Once the run is noted as finished, no stored update will be sent again."""
         for path in filter(Path.exists, self._plan.budgets):
             Budget(path).forget(self._federation.contract.address)
+
+    def _paced(self) -> LocalPlan:
+        plan, network = self._plan, network_of(self._task)
+        if line := shortage(self._home.path, plan, network.max_file_bytes, Coder(plan, network).max_file_bytes):
+            self._say(line)
+        return paced(
+            plan, network.size, all(behaviour_of(name, None, plan.code).answers for name in {*plan.local.cast})
+        )
 
     @cached_property
     def _test(self) -> Records:

@@ -14,21 +14,28 @@ from ..common.errors import FedledgerError
 from ..common.files import write
 from ..ledger.contract import Contract
 from ..ledger.history import Round
+from ..ledger.outline import Outline
 from ..ledger.rpc import Rpc
 from ..ledger.wallet import Wallet
 from ..ledger.watch import Watch
-from ..node.documents import Charter, Report, read
+from ..node.documents import Report, read
 from ..node.queries import Ledger
+from ..node.retention import Retention, notice
 from ..node.status import summary
 from ..plan import LocalPlan
 from ..storage.blobs import Blobs
 from .endpoints import Endpoints
+from .forkserver import preload
 from .founding import endow
 from .home import Home, Live
 from .outcome import Display, LocalPeer, PlanRefused, RunResult
+from .pacing import UNHURRIED_S
 from .processes import Helper, Processes, cores, later, reserved_ports
 from .services import Services
 
+NODES = f"{__package__}.jobs", f"{__package__}.warm"
+"""What the fork server imports while the owner's work has the other core."""
+KEPT_ROUNDS = 100  # In full. A longer run reads the others again at its end.
 LOOK_S = 0.1  # Between looks at the processes and the peers, however many events come.
 QUIET_S = 3  # How long a round may wait before the display says for whom.
 REMIND_S = 10
@@ -42,28 +49,34 @@ def supervise(
     display: Display,
     started: float,
     done: dict[int, float],
-    seed: int | None = None,
+    seed: int | None,
+    ray: str | None,
 ) -> RunResult:
     """`done` has the time at which each round ended, and outlasts a call that fails."""
+    if warning := notice(plan):
+        display.say(warning)
     endow(home, plan, services.chain)
     rpc, blobs = Rpc(services.rpc), Blobs(services.ipfs)
     owner = Wallet(rpc, home.keys.owner)
     make = later("steward:Steward", home, plan, services.rpc, services.ipfs)
     with closing(Helper(make, plan.code, display.say, home.log("owner"))) as steward:
-        address, has_metrics, has_test = steward.call("found")
+        founding = steward.begin("found")
+        preload(*NODES)
+        address, has_metrics, has_test = founding()
         home.save(Live(rpc=services.rpc, ipfs=services.ipfs))
         display.say(f"ledger: --rpc {services.rpc} --contract {address} --ipfs {services.ipfs}")
-        endpoints = Endpoints(services.rpc, services.chain.websocket_url, services.ipfs, address)
+        endpoints = Endpoints(services.rpc, services.ipfs, address)
         own_metrics = partial(steward.call, "measure") if has_metrics else lambda _: {}
         processes = Processes(plan.code, lambda name: steward.call("check_data") if name.startswith("peers") else None)
         with reserved_ports(plan.local.replicas) as ports, closing(processes):
-            _start(processes, home, plan, endpoints, ports, seed)
+            _start(processes, home, plan, endpoints, ports, seed, ray)
             contract = Contract(rpc, address)
-            with closing(Watch(contract, endpoints.websocket)) as watch:
-                _Supervisor(contract, blobs, watch, owner, processes, display, started, done, own_metrics).run()
+            with closing(Watch(contract, stream=True)) as watch:
+                _Supervisor(plan, contract, blobs, watch, owner, processes, display, started, done, own_metrics).run()
             conclusion = steward.begin("conclude")
 
-        ends, ledger = list(done.values()), Ledger(contract, blobs)
+        whole = Outline(contract, watch.history) if len(watch.history.finalized) <= KEPT_ROUNDS else None
+        ends, ledger = list(done.values()), Ledger(contract, blobs, whole)
         rounds, (measured, totals) = ledger.rounds(), conclusion()
         metrics = {name: _shown(value) for name, value in measured.items()}
         result = RunResult(
@@ -93,13 +106,19 @@ def _shown(value: float) -> float | None:
 
 
 def _start(
-    processes: Processes, home: Home, plan: LocalPlan, endpoints: Endpoints, ports: list[int], seed: int | None
+    processes: Processes,
+    home: Home,
+    plan: LocalPlan,
+    endpoints: Endpoints,
+    ports: list[int],
+    seed: int | None,
+    ray: str | None,
 ) -> None:
     keys, addresses = list(enumerate(home.keys.peers)), [f"127.0.0.1:{port}" for port in ports]
-    workers = min(cores(), len(keys))
+    workers = 1 if ray else min(cores(), len(keys))
     for worker in range(workers):
         name, hosted = f"peers-{worker + 1}", dict(keys[worker::workers])
-        processes.start(name, later("jobs:host_peers", home, name, endpoints, plan, hosted, seed), home.log(name))
+        processes.start(name, later("jobs:host_peers", home, name, endpoints, plan, hosted, seed, ray), home.log(name))
     for place in range(len(addresses)):
         name = f"aggregator-{place + 1}"
         processes.start(name, later("jobs:aggregate", home, name, endpoints, place, addresses), home.log(name))
@@ -108,6 +127,7 @@ def _start(
 class _Supervisor:
     def __init__(
         self,
+        plan: LocalPlan,
         contract: Contract,
         blobs: Blobs,
         watch: Watch,
@@ -120,7 +140,8 @@ class _Supervisor:
     ) -> None:
         self._blobs, self._history, self._watch = blobs, watch.history, watch
         self._send = partial(contract.send, owner)
-        self._patience_s = read(blobs, watch.history.charter, Charter).plan.round.patience_s
+        self._give_up_s = UNHURRIED_S if "patience_s" in plan.unset else GIVE_UP * plan.round.patience_s
+        self._retention, self._sweeps = Retention(blobs, watch.history, plan), bool(plan.round.keep_updates)
         self._processes, self._display, self._started = processes, display, started
         self._shown = max(done, default=len(self._history.finalized))
         self._done, self._own_metrics = done, own_metrics
@@ -148,9 +169,11 @@ class _Supervisor:
         return waiting and all(member.status == "active" for member in reversed(history.members.values()))
 
     def _show_new(self) -> None:
-        for each in self._history.rounds[self._shown :]:
-            if each.result:
-                self._show(each)
+        for each in self._history.finalized[self._shown :]:
+            self._show(each)
+        self._retention.tick()
+        if not self._sweeps:
+            self._history.forget(self._shown - KEPT_ROUNDS)
 
     def _check_processes(self) -> None:
         try:
@@ -173,13 +196,12 @@ class _Supervisor:
         left_s = history.terms.deadline_s - waited_s if current and not current.closed else None
         if current and left_s is not None and (reason := self._dead_end(current, left_s)):
             self._send("close", f"too few peers: {reason}, and round.min_peers is {history.terms.min_peers}")
-        elif (waited_s if left_s is None else -left_s) > GIVE_UP * self._patience_s:
+        elif (waited_s if left_s is None else -left_s) > self._give_up_s:
             raise FedledgerError(f"{summary(history)}, for {waited_s:.0f} s. The logs in the run's folder say why.")
         elif now > self._remind_at:
             self._remind_at = now + REMIND_S
-            self._display.say(
-                summary(history) + ("" if left_s is None else f", {max(0, left_s):.0f} s to the deadline")
-            )
+            near = left_s is not None and history.terms.deadline_s != UNHURRIED_S
+            self._display.say(summary(history) + (f", {max(0, left_s or 0):.0f} s to the deadline" if near else ""))
 
     def _dead_end(self, current: Round, left_s: float) -> str | None:
         """Why the open round can never close, if so."""

@@ -6,14 +6,16 @@ from typing import cast
 import safetensors.torch
 import torch
 
+from ..common.errors import BadInput
 from ..learning import adequacy, vetting
+from ..learning.codecs.coder import Coder
 from ..learning.records import Records, arguments
 from ..learning.tables.schema import Schema
 from ..learning.tasks import Task, load_task, network_of
 from ..learning.tasks.start import load_start, with_its_schema
 from ..learning.tasks.table import Table
 from ..learning.weights import Network
-from ..plan import LocalPlan, Plan
+from ..plan import MAX_WEIGHTS, LocalPlan, Plan
 from .federation import encode_model
 from .preflight import check_model
 
@@ -53,6 +55,11 @@ def revealed(plan: Plan) -> list[str]:
 
 def first_network(plan: LocalPlan, task: Task) -> Network:
     network = network_of(task, plan.local.seed)
+    if network.size > MAX_WEIGHTS:
+        raise BadInput(
+            f"the model has {network.size:,} weights to train, and the limit is {MAX_WEIGHTS:,}. "
+            "Choose a smaller one, or freeze a part with requires_grad_(False)."
+        )
     if plan.task.start:
         load_start(network.module, plan.path(plan.task.start))
     return network
@@ -61,6 +68,7 @@ def first_network(plan: LocalPlan, task: Task) -> Network:
 def check(plan: Plan, task: Task, network: Network) -> None:
     """Raises `BadInput` if the plan's own code, its model or its validation set will not do."""
     vetting.parts(plan)
+    Coder(plan, network).check()
     adequacy.check(validation := task.validation())
     check_model(plan, network, task.recipe(), validation)
     if task.has_metrics:

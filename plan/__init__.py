@@ -8,12 +8,12 @@ from pydantic import Field
 from ..common.code import file_of
 from ..common.files import Data
 from .local import Local
-from .section import MAX_PEERS, Section
+from .section import MAX_PEERS, MAX_WEIGHTS, Section
 from .task import DEFAULTS, FILES, Task
 from .terms import WEI, Aggregation, Pay, Round
 from .training import Privacy, Training
 
-__all__ = ["DEFAULTS", "MAX_PEERS", "SECTIONS", "WEI", "LocalPlan", "Plan", "Task"]
+__all__ = ["DEFAULTS", "MAX_PEERS", "MAX_WEIGHTS", "SECTIONS", "WEI", "LocalPlan", "Plan", "Task"]
 
 
 class Plan(Data):
@@ -39,6 +39,8 @@ class LocalPlan(Plan):
     """Of a user's records, as a run first read them."""
     budgets: list[Path] = Field(default_factory=list)
     """The budget of each site's data set."""
+    unset: list[str] = Field(default_factory=list)
+    """The waits under [round] that were left to their defaults, which a run stretches to fit its size."""
 
     @property
     def published(self) -> Plan:

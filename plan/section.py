@@ -11,6 +11,7 @@ from ..common import code
 from ..common.files import Data
 
 MAX_PEERS = 1000
+MAX_WEIGHTS = 100_000_000  # That are trained. An update is then 400 MB, and SQLite keeps one of up to 1 GB.
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 

@@ -28,7 +28,7 @@ class World:
         with self.home.claim(plan):
             endow(self.home, plan, stack.chain)
             self.contract, self.owner = found(self.home, plan, task, stack.rpc, stack.ipfs)
-        self.endpoints = Endpoints(stack.rpc, stack.chain.websocket_url, stack.ipfs, self.contract.address)
+        self.endpoints = Endpoints(stack.rpc, stack.ipfs, self.contract.address)
         self.keys = self.home.keys
         self.peers = [Wallet(self.contract.rpc, key) for key in self.keys.peers]
         self.records = [task.train(rows) for rows in deal(task.labels(), len(self.peers), None, 0)]
