@@ -23,9 +23,10 @@ _WORDS = {"anvil": "--hardfork", "kubo": "--migrate", "fork server": "forkserver
 
 
 class Run:
-    def __init__(self, folder: Path, rounds: int) -> None:
+    def __init__(self, folder: Path, rounds: int, *settings: str) -> None:
         self.home, self.log = Home(folder / "run"), folder / "output.log"
-        self._command = [PROGRAM, "run", "--home", self.home.path, "--set", f"training.rounds={rounds}"]
+        self._command = [PROGRAM, "run", "--home", self.home.path, f"--set=training.rounds={rounds}"]
+        self._command += [f"--set={setting}" for setting in settings]
         self._finalized = 0
         self.start()
 
@@ -45,7 +46,9 @@ class Run:
     def finalized(self) -> int:
         """How many rounds the peers have left behind. The command may be too busy with a restart to say."""
         for path in self.home.path.glob("logs/peers-*.log"):
-            numbers = re.findall(rb"INFO round (\d+): ", path.read_bytes()[-1000:])
+            with path.open("rb") as log:
+                log.seek(max(0, path.stat().st_size - 1000))
+                numbers = re.findall(rb"INFO round (\d+): ", log.read())
             self._finalized = max([self._finalized, *(int(number) - 1 for number in numbers)])
         return self._finalized
 
@@ -55,6 +58,9 @@ class Run:
         for card in living(self.home):
             with suppress(psutil.NoSuchProcess):
                 found.append((card.role, psutil.Process(card.pid)))
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, IndexError):
+            pids = re.findall(r"(\d+) INFO started", (self.home.path / "logs" / "owner.log").read_text())
+            found.append(("owner", psutil.Process(int(pids[-1]))))
         for child in self.process.children():
             with suppress(psutil.NoSuchProcess):
                 line = " ".join(child.cmdline())
@@ -64,12 +70,12 @@ class Run:
     def find(self, kind: str) -> list[psutil.Process]:
         return [process for each, process in self.processes() if each == kind]
 
-    def until(self, what: str, condition: Callable[[], T | None]) -> T:
+    def until(self, what: str, condition: Callable[[], T | None], pause_s: float = 0.01, stall_s: float = STALL_S) -> T:
         """The first true value of `condition`. Exits if the command ends or stalls first."""
-        deadline = time.monotonic() + STALL_S
+        deadline = time.monotonic() + stall_s
         while not (value := condition()):
             if (self.process.poll() is not None and not condition()) or time.monotonic() > deadline:
                 last = "\n".join(self.log.read_text().splitlines()[-10:])
                 sys.exit(f"the run ended or stalled before {what}. The end of {self.log}:\n{last}")
-            time.sleep(0.01)
+            time.sleep(pause_s)
         return value
