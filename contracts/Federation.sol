@@ -40,19 +40,28 @@ contract Federation {
 
     /// @dev A peer is expected in round `dueRound` alone. Answering moves that on by one, so a peer that misses a
     /// deadline drops out of later rounds with no loop over members. `dueRound` is 0 only until the first join.
+    /// This fills one storage slot, which is what lets one `finalize` pay and penalise a thousand peers.
+    struct Account {
+        Status status;
+        uint8 marks;
+        uint16 dueRound;
+        int64 score;
+        int64 highScore;
+        uint96 unclaimedWei;
+    }
+
+    /// @dev An account as `members` shows it. `submitted` is of the current round.
     struct Member {
         Status status;
         uint32 dueRound;
-        uint32 answeredRound; // The last that it submitted to or sat out.
-        uint32 submittedRound;
+        bool submitted;
         int64 score;
         int64 highScore;
         uint96 stakeWei;
-        uint128 unclaimedWei;
-        uint32 records; // Keeps this slot from being empty, which would make a first payment dearer.
+        uint96 unclaimedWei;
     }
 
-    /// @dev One storage slot, so that a submission writes only this and its member. `awaited` is 0 unless a round is
+    /// @dev One storage slot, so that a submission writes only this and its account. `awaited` is 0 unless a round is
     /// open. `TIMEOUT_S` counts from `deadline`, which a join during setup and a late close move to that time.
     struct State {
         Phase phase;
@@ -99,6 +108,9 @@ contract Federation {
     uint256 private constant MAX_NAME_BYTES = 64;
     uint256 private constant MAX_REASON_BYTES = 512;
     uint256 private constant MAX_READER_BYTES = 128;
+    // An account's marks: it holds `STAKE_WEI`; it submitted to the round before its `dueRound`.
+    uint8 private constant STAKED = 1;
+    uint8 private constant SUBMITTED = 2;
 
     bytes32 private constant DOMAIN_TYPE =
         keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
@@ -122,14 +134,16 @@ contract Federation {
     uint32 public immutable TIMEOUT_S;
 
     State public state;
-    uint128 public poolWei;
-    // These three share the pool's slot, which `finalize` reads anyway.
+    uint96 public poolWei;
+    // These four share the pool's slot, which `finalize` reads anyway.
+    /// @dev All that the pool was ever given. No claim can be more.
+    uint96 private fundedWei;
     bool private closing;
     bool private replacing;
-    uint64 private replacements;
+    uint48 private replacements;
     /// @notice The current model's CID.
     bytes public model;
-    mapping(address account => Member) public members;
+    mapping(address account => Account) private accounts;
     mapping(address account => bool) public isAggregator;
     /// @dev Set from `leave` until the next `join`, so that reinstating a peer cannot lock its stake again.
     mapping(address peer => uint40) private unlockAt;
@@ -146,9 +160,8 @@ contract Federation {
     event SatOut(uint32 indexed round, address indexed peer);
     event RoundClosed(uint32 indexed round);
     event Voted(Result result, bytes signature);
-    event Scored(uint32 indexed round, address indexed peer, int64 score, uint256 paidWei);
-    event Penalised(uint32 indexed round, address indexed peer, bool slash, uint256 burnedWei);
-    event Finalized(uint32 indexed round, bytes model, bytes report, bytes[] signatures);
+    /// @dev `paidWei` goes with the result's scores, and `burnedWei` with its penalties.
+    event Finalized(uint32 indexed round, Result result, uint256[] paidWei, uint256[] burnedWei, bytes[] signatures);
     event Reinstated(address indexed peer);
     event Named(address indexed account, string name);
     event Left(address indexed peer, uint40 unlockAt);
@@ -177,7 +190,7 @@ contract Federation {
     error OutOfOrder(address account);
     error BadReplacement(address leaving, address joining);
     error ReplacementPending(address leaving, address joining);
-    error PoolTooLarge(uint256 poolWei);
+    error PoolTooLarge(uint256 fundedWei);
     error NothingToWithdraw();
     error TransferFailed(address to);
 
@@ -190,6 +203,7 @@ contract Federation {
     constructor(Terms memory terms, address[] memory aggregators, bytes memory plan, bytes memory firstModel) payable {
         require(terms.rounds > 0 && terms.deadlineS > 0 && terms.minPeers > 0 && aggregators.length > 0, BadTerms());
         require(terms.timeoutS > 0 && plan.length == CID_BYTES && firstModel.length == CID_BYTES, BadTerms());
+        require(terms.rounds < type(uint16).max, BadTerms());
         for (uint256 i; i < aggregators.length; ++i) {
             require(aggregators[i] != address(0) && !isAggregator[aggregators[i]], BadTerms());
             isAggregator[aggregators[i]] = true;
@@ -216,19 +230,18 @@ contract Federation {
         require(state.phase != Phase.Ended, WrongPhase(state.phase));
         for (uint256 i; i < admissions.length; ++i) {
             Admission calldata admission = admissions[i];
-            Member storage member = members[admission.peer];
+            Account storage member = accounts[admission.peer];
             require(member.status == Status.Unknown, WrongStatus(admission.peer, member.status));
             require(admission.peer != address(0) && admission.records > 0, BadAdmission(admission.peer));
             require(bytes(admission.name).length <= MAX_NAME_BYTES, BadLength(bytes(admission.name).length));
             member.status = Status.Admitted;
-            member.records = admission.records;
             emit Admitted(admission.peer, admission.records, admission.name);
         }
     }
 
     /// @notice Names an aggregator, an auditor or the owner. A peer keeps the name that it was admitted with.
     function setName(address account, string calldata name) external onlyOwner {
-        require(members[account].status == Status.Unknown, WrongStatus(account, members[account].status));
+        require(accounts[account].status == Status.Unknown, WrongStatus(account, accounts[account].status));
         require(bytes(name).length <= MAX_NAME_BYTES, BadLength(bytes(name).length));
         emit Named(account, name);
     }
@@ -242,9 +255,9 @@ contract Federation {
 
     /// @notice Lets a peer that was suspended, or that left, join again.
     function reinstate(address peer) external onlyOwner {
-        Status status = members[peer].status;
+        Status status = accounts[peer].status;
         require(status == Status.Suspended || status == Status.Left, WrongStatus(peer, status));
-        members[peer].status = Status.Admitted;
+        accounts[peer].status = Status.Admitted;
         emit Reinstated(peer);
     }
 
@@ -272,7 +285,7 @@ contract Federation {
     function close(string calldata reason) external {
         State memory s = state;
         bool abandoned = block.timestamp >= s.deadline + TIMEOUT_S;
-        require(msg.sender == OWNER || (abandoned && members[msg.sender].dueRound > 0), NotOwner(msg.sender));
+        require(msg.sender == OWNER || (abandoned && accounts[msg.sender].dueRound > 0), NotOwner(msg.sender));
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
         require(bytes(reason).length > 0 && bytes(reason).length <= MAX_REASON_BYTES, BadLength(bytes(reason).length));
 
@@ -295,7 +308,7 @@ contract Federation {
     /// The value sent must bring its stake to exactly `STAKE_WEI`.
     function join() external payable {
         State memory s = state;
-        Member storage member = members[msg.sender];
+        Account storage member = accounts[msg.sender];
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
         if (member.status == Status.Admitted) {
             member.status = Status.Active;
@@ -305,16 +318,17 @@ contract Federation {
             // slither-disable-next-line incorrect-equality
             require(member.dueRound < s.round + (s.phase == Phase.Open ? 0 : 1), AlreadyExpected(msg.sender));
         }
-        require(msg.value == STAKE_WEI - member.stakeWei, WrongStake(msg.value, STAKE_WEI - member.stakeWei));
+        require(msg.value == STAKE_WEI - _stakeWei(member), WrongStake(msg.value, STAKE_WEI - _stakeWei(member)));
 
-        member.stakeWei = STAKE_WEI;
         delete unlockAt[msg.sender];
+        bool dueLater = member.dueRound > s.round;
+        member.marks = dueLater ? member.marks | STAKED : STAKED;
         // slither-disable-next-line incorrect-equality
-        if (s.phase == Phase.Open && member.answeredRound != s.round) {
-            member.dueRound = s.round;
+        if (s.phase == Phase.Open && !dueLater) {
+            member.dueRound = uint16(s.round);
             ++s.awaited;
         } else {
-            member.dueRound = s.round + 1;
+            member.dueRound = uint16(s.round + 1);
             ++s.dueNext;
         }
         // slither-disable-next-line incorrect-equality
@@ -327,8 +341,7 @@ contract Federation {
     /// @param microEpsilon The privacy that the peer says it has spent on this federation so far, in millionths.
     function submit(uint32 round, bytes calldata cid, uint32 microEpsilon) external {
         require(cid.length == CID_BYTES, BadLength(cid.length));
-        bool last = _answer(round);
-        members[msg.sender].submittedRound = round;
+        bool last = _answer(round, SUBMITTED);
         emit Submitted(round, msg.sender, cid, microEpsilon);
         if (last) _closeRound(round);
     }
@@ -336,7 +349,7 @@ contract Federation {
     /// @notice Answers a round with no update, so that nobody waits for the caller. It is awaited in the next round.
     /// This counts towards `MIN_PEERS`, so a round that too many sit out closes, and leaves the model as it is.
     function sitOut(uint32 round) external {
-        bool last = _answer(round);
+        bool last = _answer(round, 0);
         emit SatOut(round, msg.sender);
         if (last) _closeRound(round);
     }
@@ -345,12 +358,18 @@ contract Federation {
     /// submitted is still scored, paid for or penalised.
     function leave() external {
         State storage s = state;
-        Member storage member = members[msg.sender];
+        Account storage member = accounts[msg.sender];
         Status status = member.status;
         require(s.phase != Phase.Ended, WrongPhase(s.phase));
         require(status == Status.Active || status == Status.Suspended, WrongStatus(msg.sender, status));
 
-        _retire(member, Status.Left);
+        if (status == Status.Active) {
+            --s.active;
+            if (member.dueRound > s.round) --s.dueNext;
+            // slither-disable-next-line incorrect-equality
+            else if (member.dueRound == s.round && s.phase == Phase.Open) --s.awaited;
+        }
+        member.status = Status.Left;
         unlockAt[msg.sender] = uint40(block.timestamp + LEAVE_DELAY_S);
         emit Left(msg.sender, unlockAt[msg.sender]);
         if (s.phase == Phase.Open && s.awaited == 0 && s.answered >= MIN_PEERS) _closeRound(s.round);
@@ -395,12 +414,12 @@ contract Federation {
         require(result.report.length == CID_BYTES, BadLength(result.report.length));
         _checkQuorum(digest(result), signatures);
 
-        _pay(result.round, result.scores);
-        uint256 burnedWei = _penalise(result.round, result.penalties);
+        uint256[] memory paidWei = _pay(result.round, result.scores);
+        (uint256[] memory lostWei, uint256 burnedWei) = _penalise(result.round, result.penalties);
         uint8 idleRounds = keccak256(result.model) == keccak256(model) ? s.idleRounds + 1 : 0;
         s.idleRounds = idleRounds;
         model = result.model;
-        emit Finalized(result.round, result.model, result.report, signatures);
+        emit Finalized(result.round, result, paidWei, lostWei, signatures);
 
         if (closing && result.round < ROUNDS) {
             _end("closed by the owner");
@@ -416,13 +435,13 @@ contract Federation {
 
     /// @notice Sends the caller its unclaimed pay, and its stake once the federation has ended or its leave is over.
     function withdraw() external {
-        Member storage member = members[msg.sender];
+        Account storage member = accounts[msg.sender];
         uint256 payWei = member.unclaimedWei;
-        uint96 stakeWei = _isStakeFree(msg.sender) ? member.stakeWei : 0;
+        uint96 stakeWei = _isStakeFree(msg.sender) ? _stakeWei(member) : 0;
         require(payWei + stakeWei > 0, NothingToWithdraw());
 
         member.unclaimedWei = 0;
-        member.stakeWei -= stakeWei;
+        if (stakeWei > 0) member.marks &= ~STAKED;
         emit Withdrawn(msg.sender, payWei, stakeWei);
         _send(msg.sender, payWei + stakeWei);
     }
@@ -430,19 +449,31 @@ contract Federation {
     /// @notice Adds the value sent to the pool. What is not earned goes to the owner at the end.
     function fund() public payable {
         require(state.phase != Phase.Ended, WrongPhase(state.phase));
-        uint256 total = poolWei + msg.value;
+        uint256 total = fundedWei + msg.value;
         require(total <= type(uint96).max, PoolTooLarge(total));
-        poolWei = uint128(total);
+        (fundedWei, poolWei) = (uint96(total), poolWei + uint96(msg.value));
         emit Funded(msg.sender, msg.value);
+    }
+
+    /// @notice What the contract holds on an account.
+    function members(address account) external view returns (Member memory) {
+        Account storage a = accounts[account];
+        bool submitted = _submitted(a, state.round);
+        return Member(a.status, a.dueRound, submitted, a.score, a.highScore, _stakeWei(a), a.unclaimedWei);
     }
 
     /// @notice The EIP-712 digest that aggregators sign. It names this chain and this contract.
     function digest(Result calldata result) public view returns (bytes32) {
-        bytes32[] memory scores = new bytes32[](result.scores.length);
-        for (uint256 i; i < scores.length; ++i) scores[i] = keccak256(abi.encode(SCORE_TYPE, result.scores[i]));
-        bytes32[] memory penalties = new bytes32[](result.penalties.length);
-        for (uint256 i; i < penalties.length; ++i) {
-            penalties[i] = keccak256(abi.encode(PENALTY_TYPE, result.penalties[i]));
+        (Score[] calldata scored, Penalty[] calldata penalised) = (result.scores, result.penalties);
+        bytes32[] memory scores = new bytes32[](scored.length);
+        for (uint256 i; i < scored.length; ++i) {
+            Score calldata entry = scored[i];
+            scores[i] = _hash(SCORE_TYPE, entry.peer, entry.amount);
+        }
+        bytes32[] memory penalties = new bytes32[](penalised.length);
+        for (uint256 i; i < penalised.length; ++i) {
+            Penalty calldata entry = penalised[i];
+            penalties[i] = _hash(PENALTY_TYPE, entry.peer, entry.slash ? int256(1) : int256(0));
         }
         bytes32 domain = keccak256(
             abi.encode(DOMAIN_TYPE, keccak256("fedledger"), keccak256("1"), block.chainid, address(this))
@@ -473,14 +504,14 @@ contract Federation {
     }
 
     /// @dev Counts the caller's one answer to the open round, and says whether the round is complete with it.
-    function _answer(uint32 round) private returns (bool) {
+    function _answer(uint32 round, uint8 mark) private returns (bool) {
         State storage s = _expect(round, Phase.Open);
-        Member storage member = members[msg.sender];
+        Account storage member = accounts[msg.sender];
         require(member.status == Status.Active, WrongStatus(msg.sender, member.status));
-        require(member.answeredRound != round, AlreadyAnswered(msg.sender));
+        require(member.dueRound <= round, AlreadyAnswered(msg.sender));
 
         if (member.dueRound == round) --s.awaited;
-        (member.dueRound, member.answeredRound) = (round + 1, round);
+        (member.dueRound, member.marks) = (uint16(round + 1), (member.marks & STAKED) | mark);
         (s.answered, s.dueNext) = (s.answered + 1, s.dueNext + 1);
         return s.awaited == 0 && s.answered >= MIN_PEERS;
     }
@@ -499,62 +530,68 @@ contract Federation {
         emit Replaced(replacement.leaving, replacement.joining, replacement.reader);
     }
 
-    /// @dev Gives a peer a status other than `Active`, and takes it out of whichever counts it was in.
-    function _retire(Member storage member, Status status) private {
-        State storage s = state;
-        if (member.status == Status.Active) {
-            --s.active;
-            if (member.dueRound > s.round) --s.dueNext;
-            else if (member.dueRound == s.round && s.phase == Phase.Open) --s.awaited;
-        }
-        member.status = status;
-    }
-
     /// @dev An empty reason means that every round was done.
     function _end(string memory reason) private {
-        uint128 refundWei = poolWei;
+        uint96 refundWei = poolWei;
         (state.phase, state.awaited) = (Phase.Ended, 0);
         poolWei = 0;
-        members[OWNER].unclaimedWei += refundWei;
+        accounts[OWNER].unclaimedWei += refundWei;
         emit Ended(reason, refundWei);
     }
 
     /// @dev Pays for each rise of a running score above its previous high. A pool that falls short is shared pro rata.
     /// Both divisions round down, in the pool's favour.
-    function _pay(uint32 round, Score[] calldata scores) private {
-        uint256[] memory dueWei = new uint256[](scores.length);
+    function _pay(uint32 round, Score[] calldata scores) private returns (uint256[] memory paidWei) {
+        paidWei = new uint256[](scores.length);
         uint256 totalWei = 0;
+        address previous = address(0);
         for (uint256 i; i < scores.length; ++i) {
-            Member storage member = _submitter(round, scores[i].peer, i == 0 ? address(0) : scores[i - 1].peer);
-            int64 score = member.score + scores[i].amount;
-            member.score = score;
-            if (score > member.highScore) {
-                dueWei[i] = (uint256(uint64(score - member.highScore)) * REWARD_PER_HALVING_WEI) / HALVING;
-                totalWei += dueWei[i];
-                member.highScore = score;
+            Score calldata entry = scores[i];
+            address peer = entry.peer;
+            Account storage member = _submitter(round, peer, previous);
+            previous = peer;
+            (int64 score, int64 highScore) = (member.score, member.highScore);
+            score += entry.amount;
+            if (score > highScore) {
+                totalWei += paidWei[i] = (uint256(uint64(score - highScore)) * REWARD_PER_HALVING_WEI) / HALVING;
+                highScore = score;
             }
+            (member.score, member.highScore) = (score, highScore);
         }
-        uint128 availableWei = poolWei;
-        uint128 leftWei = availableWei;
+        uint256 availableWei = poolWei;
+        uint256 leftWei = availableWei;
         for (uint256 i; i < scores.length; ++i) {
-            uint128 paidWei = uint128(totalWei > availableWei ? (dueWei[i] * availableWei) / totalWei : dueWei[i]);
-            if (paidWei > 0) members[scores[i].peer].unclaimedWei += paidWei;
-            leftWei -= paidWei;
-            emit Scored(round, scores[i].peer, scores[i].amount, paidWei);
+            uint256 amountWei = paidWei[i];
+            if (amountWei == 0) continue;
+            if (totalWei > availableWei) paidWei[i] = amountWei = (amountWei * availableWei) / totalWei;
+            leftWei -= amountWei;
+            accounts[scores[i].peer].unclaimedWei += uint96(amountWei);
         }
-        poolWei = leftWei;
+        poolWei = uint96(leftWei);
     }
 
-    function _penalise(uint32 round, Penalty[] calldata penalties) private returns (uint256 burnedWei) {
+    function _penalise(
+        uint32 round,
+        Penalty[] calldata penalties
+    ) private returns (uint256[] memory lostWei, uint256 burnedWei) {
+        lostWei = new uint256[](penalties.length);
+        address previous = address(0);
+        uint256 suspended = 0;
         for (uint256 i; i < penalties.length; ++i) {
-            Penalty calldata penalty = penalties[i];
-            Member storage member = _submitter(round, penalty.peer, i == 0 ? address(0) : penalties[i - 1].peer);
-            uint96 lostWei = penalty.slash ? member.stakeWei : 0;
-            if (member.status != Status.Left) _retire(member, Status.Suspended);
-            member.stakeWei -= lostWei;
-            burnedWei += lostWei;
-            emit Penalised(round, penalty.peer, penalty.slash, lostWei);
+            Penalty calldata entry = penalties[i];
+            address peer = entry.peer;
+            Account storage member = _submitter(round, peer, previous);
+            previous = peer;
+            (Status status, uint8 marks) = (member.status, member.marks);
+            if (entry.slash && marks & STAKED > 0) {
+                burnedWei += lostWei[i] = STAKE_WEI;
+                marks &= ~STAKED;
+            }
+            if (status == Status.Active) ++suspended;
+            (member.status, member.marks) = (status == Status.Left ? status : Status.Suspended, marks);
         }
+        // Each has submitted, and so was due next.
+        (state.active, state.dueNext) = (state.active - uint32(suspended), state.dueNext - uint32(suspended));
     }
 
     function _send(address to, uint256 amountWei) private {
@@ -574,9 +611,7 @@ contract Federation {
     function _isStakeFree(address peer) private view returns (bool) {
         State storage s = state;
         if (s.phase == Phase.Ended) return true;
-        // slither-disable-next-line incorrect-equality
-        bool unsettled = s.phase != Phase.Setup && members[peer].submittedRound == s.round;
-        return !unsettled && unlockAt[peer] > 0 && block.timestamp >= unlockAt[peer];
+        return !_submitted(accounts[peer], s.round) && unlockAt[peer] > 0 && block.timestamp >= unlockAt[peer];
     }
 
     /// @dev The key that approvals are kept under. Each replacement changes it, and so voids all earlier ones.
@@ -585,10 +620,20 @@ contract Federation {
         return keccak256(abi.encode(replacements, leaving, joining));
     }
 
-    function _submitter(uint32 round, address peer, address previous) private view returns (Member storage member) {
+    function _submitter(uint32 round, address peer, address previous) private view returns (Account storage member) {
         require(peer > previous, OutOfOrder(peer));
-        member = members[peer];
-        require(member.submittedRound == round, DidNotSubmit(peer));
+        member = accounts[peer];
+        require(_submitted(member, round), DidNotSubmit(peer));
+    }
+
+    /// @dev `round` must be the current one.
+    function _submitted(Account storage member, uint32 round) private view returns (bool) {
+        (uint8 marks, uint16 dueRound) = (member.marks, member.dueRound);
+        return marks & SUBMITTED > 0 && dueRound > round;
+    }
+
+    function _stakeWei(Account storage member) private view returns (uint96) {
+        return member.marks & STAKED > 0 ? STAKE_WEI : 0;
     }
 
     /// @dev Signers must rise, so none counts twice, whichever of a signature's two forms it comes in.
@@ -603,6 +648,18 @@ contract Federation {
             require(isAggregator[signer], NotAggregator(signer));
             require(signer > previous, OutOfOrder(signer));
             previous = signer;
+        }
+    }
+
+    /// @dev `keccak256(abi.encode(kind, peer, value))`, but it keeps no memory, whose price grows with its square.
+    function _hash(bytes32 kind, address peer, int256 value) private pure returns (bytes32 hash) {
+        // solhint-disable-next-line no-inline-assembly
+        assembly ("memory-safe") {
+            let free := mload(0x40)
+            mstore(free, kind)
+            mstore(add(free, 0x20), peer)
+            mstore(add(free, 0x40), value)
+            hash := keccak256(free, 0x60)
         }
     }
 }

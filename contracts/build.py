@@ -15,7 +15,7 @@ def compiled() -> str:
         "sources": {"Federation.sol": {"content": (FOLDER / "Federation.sol").read_text()}},
         "settings": {
             "evmVersion": "shanghai",
-            "optimizer": {"enabled": True, "runs": 200},
+            "optimizer": {"enabled": True, "runs": 2000},
             "viaIR": True,  # Without it, the submission that closes a round takes over 40,000 gas.
             "metadata": {"bytecodeHash": "none"},
             "outputSelection": {"*": {"Federation": ["abi", "evm.bytecode.object"]}},

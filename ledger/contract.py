@@ -17,6 +17,7 @@ from .rpc import GAS_BATCH, ChainDown, Refused, Reorganised, Rpc
 from .wallet import Wallet, balance_wei
 
 ADMISSIONS = 200  # In one transaction, which stays under 15 million gas.
+FINALIZE_GAS = 14_800  # For each of a thousand peers, enough to pay it and to slash it.
 DEPLOYMENT_GAS = 6_500_000  # Enough for the largest contract that a chain takes.
 
 
@@ -140,5 +141,6 @@ class Contract:
 
     def finalize(self, sender: Wallet, result: Result, signatures: Mapping[str, bytes]) -> None:
         ordered = [signatures[signer] for signer in sorted(signatures, key=str.lower)]
-        gas = 400_000 + 40_000 * (len(result.scores) + len(result.penalties))
+        ample = 400_000 + 40_000 * (len(result.scores) + len(result.penalties))
+        gas = min(ample, FINALIZE_GAS * max(1000, len({peer for peer, _ in (*result.scores, *result.penalties)})))
         self.send(sender, "finalize", result.to_abi(), ordered, gas=gas)

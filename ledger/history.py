@@ -262,15 +262,11 @@ class History:
             case "Voted":
                 with suppress(ValueError):  # The contract passes on whatever an aggregator gives it.
                     current.votes.append((Result.from_abi(*values["result"]), values["signature"]))
-            case "Scored":
-                self._pay(current, [(peer, values["score"])], [values["paidWei"]])
-            case "Penalised":
-                self._penalise(current, [(peer, values["slash"])], [values["burnedWei"]])
             case "Finalized":
-                self._pay(current, values.get("scores", ()), values.get("paidWei", ()))
-                self._penalise(current, values.get("penalties", ()), values.get("burnedWei", ()))
-                booked = tuple(current.scores.items()), tuple(current.penalties.items())
-                current.result = Result.from_abi(current.number, values["model"], values["report"], *booked)
+                *_, scores, penalties = values["result"]
+                self._pay(current, scores, values["paidWei"])
+                self._penalise(current, penalties, values["burnedWei"])
+                current.result = Result.from_abi(*values["result"])
                 current.signatures, current.finalized_by = values["signatures"], event.transaction
                 self.finalized.append(current)
 

@@ -10,8 +10,13 @@ from eth_account import Account
 
 from fedledger.common import cid
 from fedledger.ledger import abi
+from fedledger.ledger.contract import Contract
+from fedledger.ledger.endpoint import serve
+from fedledger.ledger.history import Terms
 from fedledger.ledger.local import local_chain
 from fedledger.ledger.results import Domain, Result
+from fedledger.ledger.rpc import Rpc
+from fedledger.ledger.wallet import Wallet, address_of
 from fedledger.network.programs import anvil
 
 ROOT = Path(__file__).parent.parent
@@ -65,3 +70,30 @@ def test_every_round_of_six_paid_peers_keeps_to_the_gas_limits(chain, stake_wei)
         gas = [int(receipt["gasUsed"], 16) for receipt in receipts]
         assert max(gas[:-1]) <= 40_000
         assert sum(gas) <= 450_000
+
+
+def test_no_transaction_of_a_thousand_peers_takes_or_offers_15_million_gas_even_if_all_are_paid_and_slashed(chain):
+    keys, file = [f"0x{number:064x}" for number in range(1, 1010)], cid.cid_of(b"any file")
+    with serve(chain) as url:
+        rpc, signers = Rpc(url), {address_of(key): key for key in keys[:9]}
+        owner, peers = Wallet(rpc, keys[0]), sorted((Wallet(rpc, k) for k in keys[9:]), key=lambda w: w.address.lower())
+        chain.fund([wallet.address for wallet in (owner, *peers)], 10**6 * ETHER)
+        contract = Contract.deploy(rpc, owner, Terms(1, 60, 2, ETHER, ETHER, 60, 600), list(signers), file, file)
+        contract.send(owner, "fund", value_wei=1000 * ETHER)
+        contract.admit(owner, [(peer.address, 2**32 - 1, "n" * 64) for peer in peers])
+        for peer in peers:
+            contract.join(peer, ETHER)
+        contract.send(owner, "start")
+        for peer in peers:
+            contract.submit(peer, 1, file, 4.0)
+        scores, penalties = [(p.address, 2**63 - 1) for p in peers], [(p.address, True) for p in peers]
+        result = Result(round=1, model=cid.cid_of(b"new"), report=file, scores=scores, penalties=penalties)
+        signatures = {address: contract.domain.sign(result, key) for address, key in signers.items()}
+        contract.send(owner, "vote", result.to_abi(), signatures[owner.address])
+        contract.finalize(owner, result, signatures)
+
+        history, held_wei = contract.snapshot()
+        assert history.rounds[0].result == result and held_wei == 1000 * ETHER
+        assert {(member.earned_wei, member.slashed_wei) for member in history.members.values()} == {(ETHER, ETHER)}
+        sent = {event.transaction for event in contract.logs.between(0, contract.logs.confirmed())}
+        assert max(int(each["gas"], 16) for each in rpc.call_each("eth_getTransactionByHash", [*sent])) < 15_000_000

@@ -30,8 +30,8 @@ def ledger(w, *words, ipfs=True):
 
 def test_the_events_give_what_the_contract_holds(w):
     for peer in w.ledger().peers():
-        *_, score, _, _, unclaimed, records = w.contract.read("members", peer.address)
-        assert (peer.score, peer.records, peer.earned_wei) == (score / 1e9, records, unclaimed)
+        [(*_, score, _, _, unclaimed)] = w.contract.read("members", peer.address)
+        assert (peer.score, peer.earned_wei) == (score / 1e9, unclaimed)
     assert w.history.pool_wei == w.contract.read("poolWei")[0]
 
 

@@ -140,6 +140,20 @@ abstract contract Harness {
         fed.finalize(result, _quorum(result));
     }
 
+    /// @dev Finalizes, and expects the event with these amounts, one for each of the result's scores and penalties.
+    function _finalizeBooking(Federation.Result memory r, uint256[2] memory paid, uint256 burned) internal {
+        (uint256[] memory paidWei, uint256[] memory burnedWei) = (
+            new uint256[](r.scores.length),
+            new uint256[](r.penalties.length)
+        );
+        for (uint256 i; i < paidWei.length; ++i) paidWei[i] = paid[i];
+        if (burnedWei.length > 0) burnedWei[0] = burned;
+        bytes[] memory signatures = _quorum(r);
+        VM.expectEmit();
+        emit Federation.Finalized(r.round, r, paidWei, burnedWei, signatures);
+        fed.finalize(r, signatures);
+    }
+
     function _refused(bytes4 selector, bytes memory values) internal {
         VM.expectRevert(bytes.concat(selector, values));
     }
@@ -154,8 +168,7 @@ abstract contract Harness {
     }
 
     function _member(address peer) internal view returns (Federation.Member memory) {
-        (, bytes memory data) = address(fed).staticcall(abi.encodeCall(fed.members, (peer)));
-        return abi.decode(data, (Federation.Member));
+        return fed.members(peer);
     }
 
     function _isAt(Federation.Phase phase, uint32 round) internal view {

@@ -25,6 +25,8 @@ contract InvariantsTest is Harness {
     /// @dev What each peer staked and earned, less what a quorum slashed.
     mapping(address peer => uint256) private ownedWei;
     mapping(address peer => uint256) private unlockAt;
+    mapping(address peer => uint32) private answeredRound;
+    mapping(address peer => uint32) private submittedRound;
     F.Score[] private scores;
     F.Penalty[] private penalties;
 
@@ -89,10 +91,15 @@ contract InvariantsTest is Harness {
     function actAnswer(uint8 chosen, uint256 seed) external {
         for (uint256 i; i < PEERS; ++i) {
             (F.State memory s, F.Member memory member) = (_state(), _member(_peer(i)));
-            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active && member.answeredRound != s.round;
+            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active && answeredRound[_peer(i)] != s.round;
             if (!may || (chosen >> i) & 1 == 0) continue;
-            if (_oneIn(4, seed ^ i)) _sitOut(_peer(i), s.round);
-            else _submit(_peer(i), s.round);
+            answeredRound[_peer(i)] = s.round;
+            if (_oneIn(4, seed ^ i)) {
+                _sitOut(_peer(i), s.round);
+            } else {
+                submittedRound[_peer(i)] = s.round;
+                _submit(_peer(i), s.round);
+            }
         }
     }
 
@@ -102,7 +109,7 @@ contract InvariantsTest is Harness {
         delete scores;
         delete penalties;
         for (uint256 i; i < PEERS; ++i) {
-            if (_member(_peer(i)).submittedRound != s.round) continue;
+            if (submittedRound[_peer(i)] != s.round) continue;
             uint256 dice = uint256(keccak256(abi.encode(seed, s.round, i)));
             scores.push(F.Score(_peer(i), int32(uint32(dice))));
             if ((dice >> 32) % 6 == 0) penalties.push(F.Penalty(_peer(i), (dice >> 64) % 2 == 0));
@@ -116,7 +123,7 @@ contract InvariantsTest is Harness {
         address account = seed % (PEERS + 1) == PEERS ? address(this) : _peer(seed);
         (F.State memory s, F.Member memory member) = (_state(), _member(account));
         bool left = unlockAt[account] > 0 && VM.getBlockTimestamp() >= unlockAt[account];
-        bool free = s.phase == F.Phase.Ended || (left && member.submittedRound != s.round);
+        bool free = s.phase == F.Phase.Ended || (left && submittedRound[account] != s.round);
         uint256 dueWei = member.unclaimedWei + (free ? member.stakeWei : 0);
         uint256 beforeWei = account.balance;
         if (dueWei == 0) _refused(F.NothingToWithdraw.selector, "");
@@ -171,7 +178,8 @@ contract InvariantsTest is Harness {
         (counted.active, counted.awaited, counted.answered, counted.dueNext) = (0, 0, 0, 0);
         for (uint256 i; i < PEERS; ++i) {
             F.Member memory member = _member(_peer(i));
-            if (member.answeredRound == s.round) ++counted.answered;
+            if (answeredRound[_peer(i)] == s.round) ++counted.answered;
+            VM.assertEq(abi.encode(member.submitted), abi.encode(submittedRound[_peer(i)] == s.round), "submitted");
             if (member.status != F.Status.Active) continue;
             ++counted.active;
             if (member.dueRound == s.round && s.phase == F.Phase.Open) ++counted.awaited;

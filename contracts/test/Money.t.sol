@@ -29,11 +29,7 @@ contract MoneyTest is Harness {
         uint96[5] memory paidWei = [REWARD, 0, 0, REWARD / 2, 0];
         for (uint32 i; i < amounts.length; ++i) {
             _submitAll(i + 1);
-            F.Result memory result = _scored(i + 1, amounts[i], -1);
-            bytes[] memory signatures = _quorum(result);
-            VM.expectEmit();
-            emit F.Scored(i + 1, A, amounts[i], paidWei[i]);
-            fed.finalize(result, signatures);
+            _finalizeBooking(_scored(i + 1, amounts[i], -1), [uint256(paidWei[i]), 0], 0);
         }
         VM.assertEq(_member(A).unclaimedWei, uint256(3 ether), "pay of A");
         VM.assertEq(_member(B).unclaimedWei, uint256(0), "pay of B");
@@ -60,13 +56,21 @@ contract MoneyTest is Harness {
         VM.assertLe(fed.poolWei(), 1, "left in the pool");
     }
 
+    function testPayThatLeftThePoolStillCountsTowardsItsLimit() external {
+        _submitAll(1);
+        _finalize(_scored(1, 5 * HALVING, 0));
+        VM.deal(address(this), type(uint96).max);
+        fed.fund{value: type(uint96).max - POOL}();
+        _refused(F.PoolTooLarge.selector, abi.encode(2 ** 96));
+        fed.fund{value: 1}();
+        _submitAll(2);
+        _finalize(_scored(2, type(int64).max - 5 * HALVING, 0));
+        VM.assertEq(_member(A).unclaimedWei, (uint256(uint64(type(int64).max)) * REWARD) / 1e9, "pay of A");
+    }
+
     function testSlashingBurnsTheStakeAndNobodyGains() external {
         _submitAll(1);
-        F.Result memory result = _penalised(1, C, true);
-        bytes[] memory signatures = _quorum(result);
-        VM.expectEmit();
-        emit F.Penalised(1, C, true, STAKE);
-        fed.finalize(result, signatures);
+        _finalizeBooking(_penalised(1, C, true), [uint256(0), 0], STAKE);
         VM.assertEq(address(0).balance, STAKE, "burned");
         VM.assertEq(fed.poolWei(), uint256(POOL), "pool");
         _closeAfterTimeout();

@@ -27,7 +27,8 @@ contract QuorumTest is Harness {
             _refused(F.NoQuorum.selector, abi.encode(count, 2));
         } else {
             VM.expectEmit();
-            emit F.Finalized(1, _cid(1), _cid(0), signatures);
+            uint256[] memory none;
+            emit F.Finalized(1, _result(1), none, none, signatures);
         }
         fed.finalize(_result(1), signatures);
         VM.assertEq(fed.model(), _cid(count < 2 ? 0 : 1), "model");

@@ -46,6 +46,7 @@ contract SetupTest is Harness {
         F.Terms memory good = F.Terms(1, 1, 1, 0, 0, 0, 1);
         address[] memory aggregators = _aggregators(2);
         _bad(F.Terms(0, 1, 1, 0, 0, 0, 1), aggregators, _cid(0));
+        _bad(F.Terms(type(uint16).max, 1, 1, 0, 0, 0, 1), aggregators, _cid(0));
         _bad(F.Terms(1, 0, 1, 0, 0, 0, 1), aggregators, _cid(0));
         _bad(F.Terms(1, 1, 0, 0, 0, 0, 1), aggregators, _cid(0));
         _bad(F.Terms(1, 1, 1, 0, 0, 0, 0), aggregators, _cid(0));
@@ -78,7 +79,7 @@ contract SetupTest is Harness {
         VM.expectEmit();
         emit F.Admitted(A, 100, "clinic");
         _admit(A, 100, "clinic");
-        VM.assertEq(_member(A).records, uint256(100), "records");
+        VM.assertEq(abi.encode(_member(A).status), abi.encode(F.Status.Admitted), "status");
         _refused(F.WrongStatus.selector, abi.encode(A, F.Status.Admitted));
         _admit(A, 200, "clinic");
         _refused(F.BadAdmission.selector, abi.encode(B));
