@@ -20,7 +20,7 @@ from typing import Any
 from pysyncobj import SyncObj, SyncObjConf
 from pysyncobj.dns_resolver import globalDnsResolver
 from pysyncobj.journal import FileJournal
-from pysyncobj.monotonic import monotonic
+from pysyncobj.monotonic import monotonic  # Its clock, which drifts away from `time.monotonic`.
 from pysyncobj.poller import POLL_EVENT_TYPE
 from pysyncobj.transport import TCPTransport
 
@@ -35,6 +35,7 @@ MAX_MESSAGE_BYTES = 2**22
 _MESSAGE = b"\0"  # pysyncobj's mark for an ordinary command. Here UTF-8 follows it, not a pickled call.
 _NO_OP = b"\1"
 _TICK_S = 0.01
+_HEARTBEAT_S = 0.1
 _PING_S = 1.0
 _LOOK_UP_S = 2.0
 _SETTINGS = {
@@ -42,8 +43,8 @@ _SETTINGS = {
     "useFork": False,
     "appendEntriesUseBatch": False,
     "appendEntriesBatchSizeBytes": 2**24,  # Its way of splitting a longer command is broken.
-    "appendEntriesPeriod": 0.05,
-    "raftMinTimeout": 0.3,
+    "appendEntriesPeriod": _HEARTBEAT_S,
+    "raftMinTimeout": 0.35,
     "raftMaxTimeout": 0.6,
     "leaderFallbackTimeout": 1.0,
     "connectionRetryTime": 0.05,
@@ -80,7 +81,7 @@ class RaftLog:
         pickling.restrict()
         conf = SyncObjConf(password=password, bindAddress=address, **_files(folder), **_SETTINGS)
         self._address = address
-        self._member = _SyncObj(address, others, conf, on_message)
+        self._member = _SyncObj(address, others, conf, on_message, self._note_leader)
         self._on_change = on_change
         self._view: tuple[str | None, int] = (None, 0)
         self._closed = False
@@ -109,7 +110,9 @@ class RaftLog:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            if not self._closed:
+                self._closed = True
+                self._member.wake()
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
@@ -126,31 +129,56 @@ class RaftLog:
         while not self._closed:
             try:
                 self._member.step()
-                leader = self._member._getLeader()
-                view = (leader.id, self._member.raftCurrentTerm) if leader else (None, 0)
-                if view != self._view:
-                    self._view = view
-                    self._on_change()
             except Exception:
                 _logger.exception("A step of the Raft log failed.")
                 time.sleep(_TICK_S)
         self._view = (None, 0)
-        self._member.stop()
+        with self._lock:
+            self._member.stop()
+
+    def _note_leader(self) -> None:
+        leader = self._member._getLeader()
+        if (view := (leader.id, self._member.raftCurrentTerm) if leader else (None, 0)) != self._view:
+            self._view = view
+            self._on_change()
 
 
 class _SyncObj(SyncObj):
     """A member that applies text and nothing else. Python mangles `self.__name` here just as it does in SyncObj."""
 
-    def __init__(self, address: str, others: Sequence[str], conf: Any, on_message: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        address: str,
+        others: Sequence[str],
+        conf: Any,
+        on_message: Callable[[str], None],
+        on_tick: Callable[[], None],
+    ) -> None:
         super().__init__(address, others, conf, transportClass=_Transport)
         self._on_message = on_message
         self._rank = sum(other > address for other in others)
         self._delay_election()
+        self.addOnTickCallback(on_tick)
+        poller: Any = self._poller
+        poll = poller.poll
+        poller.poll = lambda _: poll(self._quiet_s())  # A tick ends with this wait, and only then is its length known.
 
     def step(self) -> None:
         if not self.hasQuorum:
             self._delay_election()
-        self.doTick(_TICK_S)
+        self.doTick()
+
+    def wake(self) -> None:
+        self.__pipeNotifier.notify()
+
+    def _quiet_s(self) -> float:
+        """How long there is nothing to do, unless a message comes."""
+        if not self.hasQuorum:
+            return _TICK_S
+        if not self.otherNodes and self.raftLastApplied < self.__raftLog[-1][1]:
+            return 0  # Alone, it has no acknowledgement to wake it.
+        due = self.__newAppendEntriesTime if self._isLeader() else self.__raftElectionDeadline
+        return min(max(0, due - monotonic()) + 0.001, 2 * _HEARTBEAT_S)
 
     def stop(self) -> None:
         self.destroy()
@@ -160,7 +188,7 @@ class _SyncObj(SyncObj):
 
     def _delay_election(self) -> None:
         """Members stand one after another once a majority is connected: at once, unless a leader may be in office."""
-        self.__raftElectionDeadline = time.monotonic() + (0.25 if self.raftCurrentTerm else 0) + 0.05 * self._rank
+        self.__raftElectionDeadline = monotonic() + (0.25 if self.raftCurrentTerm else 0) + 0.05 * self._rank
 
     def __onMessageReceived(self, node: Any, message: Any) -> None:
         try:

@@ -4,7 +4,7 @@ A vote is a replica's signature on a result that it has recomputed, and the firs
 The contract takes the first result with a quorum of votes, so a replica may vote for more than one.
 
 A quorum is enough, so only those who signed the last round are on duty and settle the next as soon as it closes.
-A spare steps in when a proposal has waited a moment, and is on duty from then on.
+A spare steps in when a proposal has waited a moment longer than it took to make, and is on duty from then on.
 
 Votes travel in the Raft log, where the leader proposes. A leader can keep its seat and still stall or lie. So once
 a replica has refused a proposal or run out of patience, votes also travel as chain events, and the replicas take
@@ -64,7 +64,7 @@ class Ballot(Generic[R]):
         self._on_duty = self._unprepared = on_duty
         self._wary = wary
         self._hurry_at = inf
-        self._wait_s = 0.0 if on_duty else SPARE_WAIT_S
+        self._first_term: int | None = None
         self._verify_at: float | None = None
         self._patience_s = patience_s
         self._replicas = len(replicas)
@@ -102,6 +102,8 @@ class Ballot(Generic[R]):
         """What to do now. `term` is Raft's, or 0 while there is no leader."""
         if self._closed_at is None:
             return None
+        if self._first_term is None:
+            self._first_term = term
         turn = int((now - self._closed_at) / self._patience_s)
         if self._wary and not self._unprepared:
             self._hurry_at = min(self._hurry_at, now + WARY_WAIT_S)
@@ -110,7 +112,7 @@ class Ballot(Generic[R]):
             self._finalize(now, leading)
             or self._publish(now, term, impatient=turn > 0 or hurried or bool(self._refused_at))
             or self._propose(turn, opens=leading or (hurried and self._on_duty))
-            or self._verify(now, leading)
+            or self._verify(now, 0.0 if leading else self._wait_s(now - self._closed_at, term))
             or self._prepare()
         )
 
@@ -156,11 +158,17 @@ class Ballot(Generic[R]):
             return Propose()
         return None
 
-    def _verify(self, now: float, leading: bool) -> Verify[R] | None:
+    def _wait_s(self, taken_s: float, term: int) -> float:
+        """Time that went on an election, or on running out of patience, says nothing of how long settling takes."""
+        if self._on_duty:
+            return 0.0
+        return SPARE_WAIT_S + (max(0.0, min(taken_s, self._patience_s - taken_s)) if term == self._first_term else 0.0)
+
+    def _verify(self, now: float, wait_s: float) -> Verify[R] | None:
         if not self._results() or self._carried is not None:
             return None
         if self._verify_at is None:
-            self._verify_at = now if leading else now + self._wait_s
+            self._verify_at = now + wait_s
         for result in self._results() if now >= self._verify_at else ():
             signers = self._signatures(result)
             if now - self._refused_at.get(result, -inf) >= self._patience_s and self._me not in signers:

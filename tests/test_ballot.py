@@ -50,6 +50,14 @@ def test_a_spare_steps_in_only_when_a_proposal_waits():
     assert spare.next(0.3, False, 1) == Verify("right")
 
 
+def test_a_spare_gives_the_follower_as_long_again_as_the_leader_took_unless_that_was_an_election():
+    for term, wait_s in (1, 1.25), (2, 0.25):
+        spare = closed("c", on_duty=False)
+        assert spare.next(0, False, 1) is None
+        spare.heard("a", "right", b"a")
+        assert [spare.next(1 + s, False, term) for s in (0, wait_s - 0.01, wait_s)] == [None, None, Verify("right")]
+
+
 def test_a_new_leader_takes_over_the_proposal_that_it_finds():
     heir = closed("b", on_duty=False)
     heir.heard("a", "right", b"a")
