@@ -99,8 +99,11 @@ class Blobs:
         for name, block in self._leaves(root, max_bytes, timeout_s):
             if leaves and (leaves[-1][1] < CHUNK_BYTES or not block):
                 raise _foreign(cid)
+            if leaves:
+                file.write(block)
+            else:  # It borrows the first block, so a small file is never copied.
+                (file := io.BytesIO(block)).seek(0, io.SEEK_END)
             leaves.append((name, len(block)))
-            file.write(block)
         if not leaves or root_of(leaves) != cid:
             raise _foreign(cid)
         if self._pinning:

@@ -41,10 +41,9 @@ class Held:
         except IndexError:
             connection = HTTPConnection(*self._address)
         try:
-            if connection.sock is None:
-                connection.sock = _Socket(fileno=socket.create_connection(self._address, timeout_s).detach())
-            connection.sock.deadline = deadline
-            connection.sock.settimeout(timeout_s)
+            line: Any = connection.sock or _Socket(fileno=socket.create_connection(self._address, timeout_s).detach())
+            connection.sock, line.deadline = line, deadline
+            line.settimeout(timeout_s)
             connection.request("GET", f"/ipfs/{cid}", headers=_HEADERS)
             with connection.getresponse() as response:
                 if response.length is None or response.length > CHUNK_BYTES:

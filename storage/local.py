@@ -1,6 +1,7 @@
 """A Kubo node, alone or in a private swarm, which never joins or calls the public network."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -99,6 +100,8 @@ def local_kubo(
         environment |= {"LIBP2P_FORCE_PNET": "1", "LIBP2P_TCP_REUSEPORT": "false"}
     else:
         command.append("--offline")
+        # It shares the cores with a whole federation, and Go's spare threads would spin on them.
+        environment["GOMAXPROCS"] = str(max(1, (os.cpu_count() or 1) // 4))
     # A killed daemon leaves its api file behind, so the port is read from the log, which is new.
     with tethered("Kubo", command, log, environment) as kubo:
         ready = re.compile(r"RPC API server listening on /ip[46]/[^/]+/tcp/(\d+)\n.*Daemon is ready", re.DOTALL)

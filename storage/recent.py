@@ -24,7 +24,7 @@ class RecentBlobs(Blobs):
         path = self._folder / cid
         if not (path.is_file() and path.stat().st_size <= max_bytes and cid_of(data := path.read_bytes()) == cid):
             write(path, data := super().get(cid, max_bytes, timeout_s))
-        os.utime(path, ns=(time.time_ns(),) * 2)
+        os.utime(path, ns=(now := time.time_ns(), now))
         for old in sorted(self._folder.iterdir(), key=lambda file: file.stat().st_mtime_ns)[:-FILES]:
             old.unlink()
         return data
