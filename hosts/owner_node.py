@@ -66,7 +66,8 @@ class OwnerNode:
             self._owner.save("welcome.json", Welcome(contract=address, confirmations=contract.confirmations))
             watch = stack.enter_context(closing(Watch(contract)))
             self._history, vigil = watch.history, Vigil(self._owner, watch.history)
-            stack.enter_context(beating(Retention(self._blobs, watch.history, self._plan, mirror=True).tick))
+            retention = Retention(self._blobs, watch.history, self._plan, mirror=True)
+            stack.enter_context(beating(retention.tick))
             while True:
                 try:
                     with watch.racing():
@@ -77,6 +78,7 @@ class OwnerNode:
                 self._look_around()
                 watch.wait(TICK_S)
                 vigil.tick()
+                watch.history.forget(retention.noted - 1)
 
     def _check_history(self, contract: Contract) -> None:
         try:
