@@ -5,8 +5,8 @@ What is added stays in one open transaction until a state is saved with it, so a
 
 import sqlite3
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,8 @@ from ..common.errors import FedledgerError
 from ..common.files import Unreadable
 from .rpc import Refused
 
-MAX_LOGS = 25_000
+MAX_LOG_BYTES = 2**24
+"""In one answer, unless it is for one block, whose gas bounds it."""
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_spill = OFF;
@@ -39,23 +40,20 @@ class Archive:
         self._path = path
         try:
             self._open()
-        except (sqlite3.Error, FedledgerError):
-            self.close()
+        except Unreadable:
             for suffix in "", "-wal":
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
-            try:
-                self._open()
-            except sqlite3.Error as error:
-                raise self._failure(error) from None
+            self._open()
 
     def _open(self) -> None:
-        self._db = sqlite3.connect(self._path, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
-        self.rewind()
+        with self._named(), ExitStack() as on_failure:
+            self._db = on_failure.enter_context(closing(sqlite3.connect(self._path, check_same_thread=False)))
+            self._db.executescript(_SCHEMA)
+            self.rewind()
+            on_failure.pop_all()
 
     def close(self) -> None:
-        with suppress(sqlite3.Error, AttributeError):
-            self._db.close()
+        self._db.close()
 
     def rewind(self) -> tuple[int, bytes] | None:
         """Forget what is not saved. Gives the saved state, after the size of the journal that it covers."""
@@ -98,19 +96,29 @@ class Archive:
             if allowed:
                 query += f" AND {field} IN ({','.join('?' * len(allowed))})"
                 values += map(_key, allowed)
-        limit = MAX_LOGS + 1 if first < last else -1  # One block is bounded by its gas.
-        rows = self._rows(f"{query} ORDER BY number, rowid LIMIT ?", first, last, *values, limit)
-        if len(rows) == limit:
-            raise Refused(f"these blocks hold over {MAX_LOGS:,} logs: ask for a smaller range")
-        if any(not isinstance(body, bytes) or zlib.crc32(body) != checksum for checksum, body in rows):
-            raise self._damaged()
-        return b"[%b]" % b",".join(body for _, body in rows)
+        bodies, size = [], 0
+        with (
+            self._named(),
+            closing(self._db.execute(f"{query} ORDER BY number, rowid", (first, last, *values))) as rows,
+        ):
+            for checksum, body in rows:
+                if not isinstance(body, bytes) or zlib.crc32(body) != checksum:
+                    raise self._damaged()
+                if (size := size + len(body)) > MAX_LOG_BYTES and first < last:
+                    raise Refused(f"these logs take over {MAX_LOG_BYTES:,} bytes: ask for a smaller range of blocks")
+                bodies.append(body)
+        return b"[%b]" % b",".join(bodies)
 
     def _rows(self, statement: str, *values: Any) -> list[Any]:
-        try:
+        with self._named():
             return self._db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
         except sqlite3.OperationalError as error:
-            raise self._failure(error) from None
+            raise FedledgerError(f"the local chain cannot use {self._path}: {error}") from None
         except sqlite3.DatabaseError:
             raise self._damaged() from None
 
@@ -119,9 +127,6 @@ class Archive:
             return zlib.decompress(body)
         except (zlib.error, TypeError):
             raise self._damaged() from None
-
-    def _failure(self, error: sqlite3.Error) -> FedledgerError:
-        return FedledgerError(f"the local chain cannot use {self._path}: {error}")
 
     def _damaged(self) -> Unreadable:
         return Unreadable(f"{self._path} is damaged. Delete it, and the next start rebuilds it from the journal.")

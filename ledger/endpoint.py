@@ -1,6 +1,7 @@
 """The JSON-RPC endpoint of the local chain. Transactions go through its journal, and cheat methods are refused."""
 
 import re
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -113,9 +114,17 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
         server = Server((host, port), Handler)
     except OSError as error:
         raise FedledgerError(f"the chain cannot listen on {host}:{port}: {error.strerror}") from None
+    stopped = threading.Event()
+
+    def accept() -> None:
+        while not stopped.is_set():
+            server.handle_request()
+
     with server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        (thread := threading.Thread(target=accept, daemon=True)).start()
         try:
             yield f"http://{host}:{server.server_address[1]}"
         finally:
-            server.shutdown()
+            stopped.set()
+            with suppress(OSError), socket.create_connection(server.socket.getsockname(), 1):  # It wakes the thread.
+                thread.join()

@@ -37,8 +37,6 @@ _OPTIONS = (
 
 
 class LocalChain:
-    websocket_url = "stream"
-
     def __init__(self, child: Child, port: int, journal: Journal, archive: Archive) -> None:
         self._child, self._journal, self._archive = child, journal, archive
         self.anvil = Rpc(f"http://127.0.0.1:{port}")
@@ -103,7 +101,7 @@ class LocalChain:
             try:
                 self._offer(entry)
                 self._journal.append(entry)
-            except FedledgerError:  # Nothing of it is on disk, so nothing may stay in Anvil.
+            except BaseException:  # Nothing of it is on disk, so nothing may stay in Anvil.
                 with self._or_stop():
                     if method == "eth_sendRawTransaction":
                         self.anvil.call("anvil_dropAllTransactions")
