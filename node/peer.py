@@ -3,6 +3,8 @@
 import logging
 import math
 import time
+from array import array
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -42,23 +44,30 @@ class Public:
         self.weights = lru_cache(maxsize=models)(federation.weights)
         self._blobs, self._history = federation.blobs, federation.history
         self._published: dict[str, list[Published]] = {}
-        self._read = 0
+        self._unread: deque[tuple[int, str, array[float]]] = deque()
+        self._noted = 0
 
     def enrol(self, peer: str) -> None:
-        """Before any report is read."""
+        """Before any round is noted."""
         self._published[peer] = []
 
+    def note(self) -> None:
+        """Take from the history what no report says, the pay, so that it may forget the finalized rounds."""
+        for done in self._history.finalized[self._noted :]:
+            if done.result and not done.submissions.keys().isdisjoint(self._published):
+                pay = array("d", (done.paid_wei.get(peer, 0) / WEI for peer in self._published))
+                self._unread.append((done.number, done.result.report, pay))
+            self._noted = done.number
+
     def published(self, peer: str) -> list[Published]:
-        for done in self._history.rounds[self._read :]:
-            if done.result is None:
-                break
-            ours = self._published.keys() & done.submissions.keys()
-            for line in read(self._blobs, done.result.report, Report).lines if ours else ():
-                if line.peer in ours:
-                    pay = done.paid_wei.get(line.peer, 0) / WEI
-                    entry = Published(done.number, line.records, line.bid, line.evidence, line.weight, pay)
-                    self._published[line.peer].append(entry)
-            self._read = done.number
+        self.note()
+        while self._unread:
+            number, report, pay = self._unread[0]
+            lines = {line.peer: line for line in read(self._blobs, report, Report).lines}
+            for (address, past), paid in zip(self._published.items(), pay, strict=True):
+                if line := lines.get(address):
+                    past.append(Published(number, line.records, line.bid, line.evidence, line.weight, paid))
+            self._unread.popleft()
         return self._published[peer]
 
 
@@ -86,9 +95,9 @@ class Peer:
         self.player = player = records if isinstance(records, Player) else _honest(federation, records, bid)
         if budget is None and player.seed is None:
             raise BadInput("a peer needs a privacy budget.")
-        self._budget, self._public, self._memory = budget, public or Public(federation), memory
-        self._member, self._updates, self._counted = self._history.members[self.address], 0, 0
-        self._public.enrol(self.address)
+        self._budget, self.public, self._memory = budget, public or Public(federation), memory
+        self._member = self._history.members[self.address]
+        self.public.enrol(self.address)
         self._residual = Residual(memory and memory.with_suffix(".residual"))
         if memory and memory.exists():
             player.restore(safetensors.torch.load(memory.read_bytes()))
@@ -141,20 +150,20 @@ class Peer:
 
     def _submit(self, current: Round, view: View, decision: Decision) -> None:
         """Book the round's cost, train, and publish. A round that is tried again sends the same bytes."""
-        player, base = self.player, self._public.weights(current.base)
+        player, base = self.player, self.public.weights(current.base)
 
         def produce() -> bytes:
             sent = player.act(
                 view,
                 decision,
-                lambda number: base if number == current.number - 1 else self._public.weights(self._model(number)),
+                lambda number: base if number == current.number - 1 else self.public.weights(self._model(number)),
                 lambda records, key: self._trainer.train(current.number, base, records, Randomness(key)),
             )
             header = header_for(self._federation, current, self.address, sent.records, sent.bid)
             return pack(self._federation, current, header, sent.change, self._residual)
 
         if self._budget is None:
-            rounds = 1 + self._updates_before(current)
+            rounds = 1 + self._member.updates
             sealed, spent = produce(), replace(self._cost, steps=rounds * self._cost.steps).epsilon
         else:
             key = f"{current.number}:{current.base}"
@@ -171,13 +180,8 @@ class Peer:
             raise BadInput(f"{self.player.seat.behaviour} asks for the model after round {number}, and there is none.")
         return self._history.model(number)
 
-    def _updates_before(self, current: Round) -> int:
-        uncounted, self._counted = self._history.rounds[self._counted : current.number - 1], current.number - 1
-        self._updates += sum(self.address in earlier.submissions for earlier in uncounted)
-        return self._updates
-
     def _recall(self) -> list[Published]:
-        return self._public.published(self.address)
+        return self.public.published(self.address)
 
 
 def _honest(federation: Federation, records: Records, bid: float) -> Player:
@@ -217,8 +221,11 @@ def attend(
     federation: Federation, watch: Watch, peers: Sequence[Peer], tick: Callable[[], object] = lambda: None
 ) -> None:
     """Run any number of peers in this thread, until the federation ends. `tick` is called between their steps."""
-    history = federation.history
+    history, publics = federation.history, {peer.public for peer in peers}
     while history.ended is None:
+        for public in publics:
+            public.note()
+        history.forget(len(history.finalized) - 1)  # A model card needs the last.
         stage, again_at = _stage(history), time.monotonic() + LOOK_S
         first = len(history.rounds) % max(1, len(peers))  # If time is short, not always the same ones miss out.
         for peer in (*peers[first:], *peers[:first]):

@@ -171,6 +171,16 @@ def test_peers_in_one_process_read_each_report_once(world, monkeypatch):
     assert [call.args[0] for call in get.mock_calls] == [done.result.report for done in w.history.finalized]
 
 
+def test_peers_know_their_past_after_the_history_has_forgotten_it(world):
+    w = world()
+    play(w, peers := hosted(w))
+    play(w, peers)
+    expected = [peer.past() for peer in hosted(w)]
+    peers[0].public.note()
+    w.history.forget(2)
+    assert [peer.past() for peer in peers] == expected and any(past.pay for past in expected[0])
+
+
 def test_a_round_fetches_one_model_for_all_and_nothing_for_peers_that_sit_out(world, monkeypatch):
     for w, models in (world(), 1), (world("local.peers=0", "local.behaviours={late=3}"), 0):
         monkeypatch.setattr(w.blobs, "get", get := Mock(wraps=w.blobs.get))
@@ -181,7 +191,7 @@ def test_a_round_fetches_one_model_for_all_and_nothing_for_peers_that_sit_out(wo
 
 def test_a_round_asks_each_peer_twice_however_many_events_it_brings(monkeypatch):
     monkeypatch.setattr("fedledger.node.peer.LOOK_S", math.inf)
-    history, events = Mock(ended=None, rounds=[1], current=Mock(closed=False)), iter(range(200))
+    history, events = Mock(ended=None, rounds=[1], finalized=[], current=Mock(closed=False)), iter(range(200))
     watch = Mock(racing=nullcontext, wait=lambda _: next(events, None) is None and setattr(history, "ended", ""))
     peers = [Mock(step=Mock(side_effect=[True, False])) for _ in range(100)]
     attend(Mock(history=history), watch, peers)
