@@ -82,6 +82,7 @@ class Aggregator:
                     busy = self._step()
                 self._watch.wait(0 if busy or self._messages else TICK_S)
                 tick()
+                self._history.forget(len(self._history.finalized) - 1)
             self._keep(len(self._history.finalized))
         finally:
             self._raft.close()
