@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ..common.child import tethered
-from ..ledger.rpc import LOCAL_CLIENT, ChainDown, Rpc
+from ..ledger.rpc import ChainDown, Rpc
 from ..ledger.wallet import Receipt
 from ..network import programs
 
 _OPTIONS = (
     *("--host", "127.0.0.1", "--port", "0", "--no-cors", "--accounts", "0", "--prune-history"),
-    *("--chain-id", "31337", "--hardfork", "prague", "--gas-limit", "30000000"),
+    *("--chain-id", "31337", "--hardfork", "cancun", "--gas-limit", "30000000"),
 )
 
 
@@ -25,11 +25,10 @@ class Chain(Rpc):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
+        self.is_local = True
         self.receipts: list[Receipt] = []
 
     def call(self, method: str, *params: Any) -> Any:
-        if method == "web3_clientVersion":
-            return LOCAL_CLIENT
         result = super().call(method, *params)
         if method == "eth_sendRawTransactionSync":
             self.receipts.append(result)
