@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # The shell becomes the program, and leaves behind a watcher that reads a pipe from the parent. However the parent
 # ends, the pipe closes, and the watcher kills its process group, which holds only itself and the program.
-_TETHER = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&-'
+_TETHER = 'exec 3<&0; (exec >&-; read _ <&3; kill -9 0) & exec "$@" </dev/null 3<&- '
 
 
 class Stopped(FedledgerError):
@@ -49,9 +49,14 @@ class Child:
             time.sleep(0.01)
 
 
-def tether(command: Sequence[str | Path], env: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """Start a program that is killed, with all that it has started, once its `stdin` closes or this process ends."""
-    shell = ["/bin/sh", "-c", _TETHER, "sh", *command]
+def tether(
+    command: Sequence[str | Path], env: Mapping[str, str], redirect: str = "", **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a program that is killed, with all that it has started, once its `stdin` closes or this process ends.
+
+    The watcher keeps every descriptor but `stdout`. The shell can `redirect` that one, for the program alone.
+    """
+    shell = ["/bin/sh", "-c", _TETHER + redirect, "sh", *command]
     return subprocess.Popen(shell, stdin=subprocess.PIPE, env={**os.environ, **env}, start_new_session=True, **options)
 
 

@@ -37,10 +37,10 @@ class _Server:
         self.requests, theirs = Pipe()
         with theirs:
             self.process = tether(
-                [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                [sys.executable, "-c", f"from {__name__} import serve; serve(4)"],
                 ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdout=2,  # What a user's code prints is no result.
-                pass_fds=[theirs.fileno()],
+                "4>&1 >&2",  # What a user's code prints is no result.
+                stdout=theirs.fileno(),
             )
 
     @contextmanager

@@ -10,9 +10,10 @@ from ..node.documents import Charter, Report
 from ..node.federation import ModelHeader
 from ..node.settler import Workings
 from ..node.updates import UpdateHeader
+from ..plan.local import Group
 from .home import Keys
 from .roster import Card
 
 address_of(new_key())
-for kind in Card, Charter, Keys, ModelHeader, Report, UpdateHeader, Vote, Workings:
+for kind in Card, Charter, Group, Keys, ModelHeader, Report, UpdateHeader, Vote, Workings:
     kind.model_rebuild()
