@@ -1,7 +1,7 @@
 """The loss that training lowers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,14 +26,25 @@ class Objective:
     """Whether the model runs in bfloat16 where that is safe. The loss is in float32 all the same."""
 
     def outputs(self, model: nn.Module, given: Sequence[Tensor]) -> Tensor:
-        with torch.autocast(given[0].device.type, torch.bfloat16) if self.mixed else nullcontext():
+        with self.precision(given[0]):
             return call(model, given)
+
+    def precision(self, x: Tensor) -> AbstractContextManager:
+        return torch.autocast(x.device.type, torch.bfloat16) if self.mixed else nullcontext()
 
     def mean(self, outputs: Tensor, y: Tensor) -> Tensor:
         if self.loss is None:
             return default_losses(outputs, y).mean()
         with _AsMeant(outputs.device):
             return self.loss(outputs, y.to(outputs.dtype) if y.is_floating_point() else y).mean()
+
+    def slopes(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The gradient in the outputs of the mean loss, times the number of records."""
+        if self.loss is None:
+            return default_slopes(outputs, y)
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            return torch.autograd.grad(len(y) * self.mean(outputs, y), outputs)[0]
 
 
 def default_losses(outputs: Tensor, y: Tensor) -> Tensor:
@@ -44,6 +55,18 @@ def default_losses(outputs: Tensor, y: Tensor) -> Tensor:
     if rows.shape[1] == 1:
         return functional.binary_cross_entropy_with_logits(rows, labels.to(rows.dtype), reduction="none")[:, 0]
     return functional.cross_entropy(rows, labels[:, 0], reduction="none")
+
+
+def default_slopes(outputs: Tensor, y: Tensor) -> Tensor:
+    """The gradient of each of `default_losses` in its record's outputs."""
+    rows, labels = outputs.reshape(y.shape[0], -1), y.reshape(y.shape[0], -1)
+    if y.is_floating_point():
+        slopes = (rows - labels.to(rows.dtype)).mul_(2 / rows.shape[1])
+    else:
+        slopes = (
+            rows.sigmoid() - labels if rows.shape[1] == 1 else rows.softmax(1).scatter_(1, labels, -1, reduce="add")
+        )
+    return slopes.view_as(outputs)
 
 
 class _AsMeant(TorchFunctionMode):

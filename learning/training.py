@@ -5,6 +5,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,8 @@ from ..plan.training import Training
 from .modules import feed, isolated, trainable
 from .objective import Objective
 from .recipe import Recipe
-from .records import Records, moved
+from .records import Records, arguments, each, moved
+from .stack import Stack, stack_of
 from .weights import Network
 
 
@@ -30,6 +33,8 @@ class Descent:
     """FedProx's pull towards the round's first weights (Li et al., 2020)."""
     statistics: bool = True
     """Whether running statistics are updated."""
+    clip: float | None = None
+    """The norm that each step's gradient is cut to."""
 
 
 def descent_for(training: Training, recipe: Recipe, number: int) -> Descent:
@@ -43,23 +48,46 @@ def descent_for(training: Training, recipe: Recipe, number: int) -> Descent:
         return (1 + math.cos(angle)) / 2 if training.schedule == "cosine" else 1.0
 
     optimiser = recipe.optimiser or (planned if training.optimiser != "sgd" or training.momentum else None)
-    return Descent(optimiser, pace, training.proximal, training.batch_norm == "train")
+    return Descent(optimiser, pace, training.proximal, training.batch_norm == "train", training.clip)
+
+
+Gradient = Sequence[Tensor] | Callable[[list[Tensor], float], None]
+"""A tensor for each trainable weight, or a function that adds a multiple of them to others, in fewer passes."""
 
 
 def plain_gradients(
-    model: nn.Module, records: Records, batch: int, clip: float | None = None, objective: Objective | None = None
-) -> Iterator[Sequence[Tensor]]:
+    model: nn.Module, records: Records, batch: int, objective: Objective | None = None
+) -> Iterator[Gradient]:
     """Gradients without privacy, from endless shuffled epochs."""
     weights, objective, heard = trainable(model), objective or Objective(), records.heard()
+    like, places = feed(model, each(records.x, lambda part: part[:0])), {id(w): i for i, w in enumerate(weights)}
+    stack = stack_of(model, like) if like[0].is_cpu and not objective.mixed else None
+    size = stack.training_size if stack else 0
+
+    def by_autograd(rows: Tensor) -> Sequence[Tensor]:
+        some = records.take(rows)
+        loss = objective.mean(objective.outputs(model, feed(model, some.x)), moved(some.y, weights[0].device))
+        return torch.autograd.grad(loss, weights, materialize_grads=True)
+
+    def add_to(stack: Stack, rows: Tensor, totals: list[Tensor], factor: float) -> None:
+        with torch.no_grad():
+            outputs = (program := stack.program(count := rows.shape[0])).forward(arguments(records.x)[0], rows)
+            program.backward(objective.slopes(outputs, records.y.index_select(0, rows)))
+            for weight, parts in program.parts.items():
+                for part in parts:
+                    part.add_to(totals[places[id(weight)]], factor / count)
+
     while len(heard):
         for rows in heard[torch.randperm(len(heard))].tensor_split(batches_in(len(heard), batch)):
-            some = records.take(rows)
-            loss = objective.mean(objective.outputs(model, feed(model, some.x)), moved(some.y, weights[0].device))
-            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-            if clip is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                gradients = torch._foreach_mul(gradients, (clip / norm).clamp(max=1))
-            yield gradients
+            if stack and rows.shape[0] <= size:
+                yield partial(add_to, stack, rows)
+            elif stack and not objective.loss:  # A task's own loss must see its whole batch.
+                totals = [torch.zeros_like(weight) for weight in weights]
+                for some in rows.tensor_split(math.ceil(len(rows) / size)):
+                    add_to(stack, some, totals, len(some) / len(rows))
+                yield totals
+            else:
+                yield by_autograd(rows)
 
 
 def batches_in(records: int, batch: int) -> int:
@@ -70,7 +98,7 @@ def batches_in(records: int, batch: int) -> int:
 def descend(
     network: Network,
     base: Tensor,
-    gradients: Iterator[Sequence[Tensor]],
+    gradients: Iterator[Gradient],
     steps: int,
     lr: float,
     descent: Descent | None = None,
@@ -86,7 +114,16 @@ def descend(
     groups = [(group, group["lr"]) for group in optimiser.param_groups] if optimiser else []
     with isolated(network.module):
         for step, gradient in zip(range(steps), gradients, strict=False):
-            gradient, pace = list(gradient), descent.pace(step / steps)
+            pace = descent.pace(step / steps)
+            if callable(add_to := gradient):
+                if not (optimiser or first or descent.clip):
+                    add_to(values, -lr * pace)
+                    continue
+                add_to(gradient := [torch.zeros_like(value) for value in values], 1.0)
+            gradient = list(cast(Sequence[Tensor], gradient))
+            if descent.clip:
+                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradient)))
+                gradient = torch._foreach_mul(gradient, (descent.clip / norm).clamp(max=1))
             if first:
                 gradient = torch._foreach_add(gradient, torch._foreach_sub(values, first), alpha=descent.proximal)
             if not optimiser:

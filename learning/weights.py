@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 
 import safetensors
@@ -15,7 +16,8 @@ from ..common.errors import BadInput
 from ..common.files import Unreadable, check_format
 from .features import Features
 from .modules import best_device, call, feed, is_frozen, pass_size, trainable, wide
-from .records import Inputs, arguments, chunks
+from .records import Inputs, arguments, chunks, each
+from .stack import stack_of
 
 FROZEN_FORMAT = 1
 
@@ -123,7 +125,10 @@ class Network:
     def outputs(self, weights: Tensor, x: Inputs) -> Tensor:
         """The logits, one row for each record. They are finite whatever the weights."""
         model, x, size = self._to_score(weights, x)
-        outputs = torch.cat([call(model, feed(model, part)) for part in chunks(x, size)])
+        like, run = feed(model, each(x, lambda part: part[:0])), partial(call, model)
+        if like[0].is_cpu and (stack := stack_of(model, like)):
+            size, run = stack.scoring_size, lambda given: stack.outputs(*given)
+        outputs = torch.cat([run(feed(model, part)) for part in chunks(x, size)])
         return outputs.to("cpu", torch.float32).nan_to_num_().clamp_(-MAX_OUTPUT, MAX_OUTPUT)
 
     def pull_back(self, weights: Tensor, x: Inputs, slopes: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ class Trainer:
 
     def train(self, number: int, base: Tensor, records: Records, randomness: Randomness) -> Tensor:
         """The update for a round. `records` are the peer's, or at most as many made from them."""
-        network, training, mechanism = self._network, self._training, self.each.mechanism
+        network, training, mechanism, steps = self._network, self._training, self.each.mechanism, self.each.steps
         if self._recipe.fit:
             network.load(base)
             with isolated(network.module):
@@ -63,9 +63,9 @@ class Trainer:
         records, descent = replace(records, x=x), descent_for(training, self._recipe, number)
         objective = Objective(self._recipe.loss, training.precision == "mixed" and network.place().type == "cuda")
         if mechanism is None:
-            gradients = plain_gradients(model, records, training.batch, training.clip, objective)
-            return descend(network, base, gradients, self.each.steps, training.lr, descent)
-        gradients = private_gradients(model, records, mechanism, randomness, training.clip or 1.0, objective)
-        change = descend(network, base, gradients, self.each.steps, training.lr, replace(descent, statistics=False))
+            gradients = plain_gradients(model, records, training.batch, objective)
+            return descend(network, base, gradients, steps, training.lr, descent)
+        gradients = private_gradients(model, records, mechanism, randomness, training.clip or 1.0, objective, steps)
+        change = descend(network, base, gradients, steps, training.lr, replace(descent, statistics=False, clip=None))
         change[network.trained :] = 0  # No noise covers the buffers.
         return change

@@ -54,16 +54,29 @@ def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> Mechanis
 
 
 def _least_noise(target: float, delta: float, rate: float, steps: int) -> Mechanism:
+    """Log epsilon is nearly a line in log noise, so secants find the rung in a few tries. Halving takes over if not."""
+
     def rung(index: int) -> Mechanism:
         return Mechanism(MIN_NOISE * _NOISE_RATIO**index, rate)
 
     _require("an epsilon", target, 1e-3, 1e3)
     _require("a number of steps", steps, 1, 1e7)
-    ladder = range(int(math.log(MAX_NOISE / MIN_NOISE, _NOISE_RATIO)))
-    found = bisect_left(ladder, True, key=lambda index: epsilon({rung(index): steps}, delta) <= target)
-    if found == len(ladder):
+    _require("a delta", delta, 1e-12, 0.5)
+    spread = rung(0).rate * math.sqrt(-1.5 * steps * math.log(delta)) / target
+    guess = math.log(math.hypot(0.6, spread) / MIN_NOISE, _NOISE_RATIO)
+    rungs, slope, last = int(math.log(MAX_NOISE / MIN_NOISE, _NOISE_RATIO)), -1.5 * math.log(_NOISE_RATIO), None
+    too_low, enough, tries = -1, rungs, 0
+    while enough - too_low > 1:
+        index = min(max(math.ceil(guess), too_low + 1), enough - 1) if tries < 10 else (too_low + enough) // 2
+        found, tries = epsilon({rung(index): steps}, delta), tries + 1
+        too_low, enough = (too_low, index) if found <= target else (index, enough)
+        excess = math.log(max(found / target, 1e-3))
+        if last and (secant := (excess - last[1]) / (index - last[0])) < 0:
+            slope = secant
+        guess, last = index - excess / slope, (index, excess)
+    if enough == rungs:
         raise BadInput(f"No noise keeps {steps} steps within epsilon {target:g}. Raise epsilon or take fewer steps.")
-    return rung(found)
+    return rung(enough)
 
 
 def _loss_range(mechanism: Mechanism) -> tuple[float, float]:
@@ -105,9 +118,12 @@ class _Loss:
         return peak + np.log(np.exp((terms - peak[:, None]).clip(-100)).sum(1))
 
 
+_loss = lru_cache(maxsize=4)(_Loss)  # From round to round, only the number of steps changes.
+
+
 def _window(steps: Mapping[Mechanism, int], delta: float, sign: int) -> tuple[float, float, float, float]:
     """From Chernoff bounds on a coarse grid: the ends of the total loss, a tilt, and the order that bounds the top."""
-    coarse = [(_Loss(m, sign, np.ptp(_loss_range(m)) / 500), count) for m, count in steps.items()]
+    coarse = [(_loss(m, sign, np.ptp(_loss_range(m)) / 500), count) for m, count in steps.items()]
     scale = math.sqrt(sum(count * np.exp(loss.log_mass) @ loss.values**2 for loss, count in coarse))
     orders = np.geomspace(1e-5, 1e2, 48) / scale
     above, below = (np.sum([n * loss.cumulant(side * orders) for loss, n in coarse], 0) for side in (1, -1))
@@ -133,10 +149,11 @@ def _one_way(taken: frozenset[tuple[Mechanism, int]], delta: float, sign: int) -
     # Tilting by exp(tilt * loss) lifts the tail that decides delta clear of the transform's rounding errors.
     spectrum, cumulants, infinite = np.ones(size // 2 + 1, complex), np.zeros(2), 0.0
     for mechanism, count in taken:
-        loss = _Loss(mechanism, sign, spacing)
+        loss = _loss(mechanism, sign, spacing)
         own = loss.cumulant(np.array([tilt, order]))
         tilted = np.exp(loss.log_mass + tilt * loss.values - own[0])
-        spectrum *= np.fft.rfft(np.bincount(loss.cells % size, tilted, size)) ** count
+        one = np.fft.rfft(np.bincount(loss.cells % size, tilted, size))
+        spectrum *= np.power(one, count, np.zeros_like(one), where=np.abs(one) > 1e-300 ** (1 / count))
         cumulants += count * own
         infinite += count * loss.infinite
     rounding = 1e-15 * (total + 4) * np.abs(spectrum).mean()

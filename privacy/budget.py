@@ -26,8 +26,11 @@ CREATE TABLE charges (
     noise REAL, rate REAL,  -- both NULL for training without privacy
     steps INTEGER NOT NULL, released INTEGER NOT NULL DEFAULT 0
 );
+CREATE INDEX unused ON charges (federation) WHERE NOT released;
+CREATE TABLE totals (federation TEXT NOT NULL, noise REAL, rate REAL, steps INTEGER NOT NULL);
 CREATE TABLE latest (federation TEXT PRIMARY KEY, key TEXT NOT NULL, result BLOB NOT NULL);
 """
+_SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"  # Results are sealed.
 
 _Steps = Counter[Mechanism | None]
 
@@ -127,6 +130,12 @@ class Budget:
         self._afford(_booked(db), Counter() if unused else Counter({cost.mechanism: cost.steps}), cost.delta)
         if not unused:
             db.execute(f"INSERT INTO charges {columns} VALUES (?, ?, ?, ?, ?)", row)
+            total = cost.steps, federation, noise, rate
+            raise_total = "UPDATE totals SET steps = steps + ? WHERE (federation, noise, rate) IS (?, ?, ?)"
+            if not db.execute(raise_total, total).rowcount:
+                db.execute("INSERT INTO totals (steps, federation, noise, rate) VALUES (?, ?, ?, ?)", total)
+        # Pages that are free before a transaction need no copy in its journal.
+        db.execute("DELETE FROM latest WHERE federation = ?", (federation,))
         return db.execute(find, row).fetchone()[0]
 
     def _afford(self, booked: _Steps, more: _Steps, delta: float) -> None:
@@ -142,7 +151,7 @@ class Budget:
         what = f"The privacy budget {self.path}"
         try:
             with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", _LOCK_WAIT_S, uri=True)) as db, db:
-                db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")
+                db.executescript(f"{_SETTINGS} BEGIN IMMEDIATE")
                 if not (found := db.execute("PRAGMA user_version").fetchone()[0]):
                     raise sqlite3.DatabaseError("it holds no budget")
                 check_format(what, found, FORMAT)
@@ -178,7 +187,7 @@ def _stored(db: sqlite3.Connection, federation: str, key: str) -> bytes | None:
 
 def _booked(db: sqlite3.Connection, federation: str | None = None) -> _Steps:
     rows = db.execute(
-        "SELECT noise, rate, sum(steps) FROM charges WHERE federation = coalesce(?, federation) GROUP BY noise, rate",
+        "SELECT noise, rate, sum(steps) FROM totals WHERE federation = coalesce(?, federation) GROUP BY noise, rate",
         (federation,),
     )
     return Counter({None if noise is None else Mechanism(noise, rate): steps for noise, rate, steps in rows})

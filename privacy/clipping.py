@@ -1,17 +1,19 @@
 """The sum of some records' gradients, or of some people's, each clipped."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from ..common.errors import BadInput
 from ..learning.modules import feed, trainable
-from ..learning.objective import Objective
-from ..learning.records import Records, arguments, moved
+from ..learning.objective import Objective, default_slopes
+from ..learning.parts import Dense, Part, combined
+from ..learning.records import Records, arguments, each, moved
+from ..learning.stack import Stack, stack_of
 from .gradients import Batch, at_once, in_turn
-from .parts import Dense, Part, combined
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,10 @@ class Clipper:
         self._floats = self._size + 200 * sum(part[:1].numel() for part in arguments(records.x))
         """For each record: a guess, until a pass has shown it."""
         self._method = at_once
+        given = feed(model, each(records.x, lambda part: part[:0]))
+        self._stack = None if objective.loss or objective.mixed else stack_of(model, given, apart=True)
+        if self._stack:
+            self._floats = self._room // self._stack.training_size if device.type == "cpu" else 2 * self._stack.floats
         if records.people is not None:
             (names, people), heard = records.people.unique(return_inverse=True), records.heard()
             self._order = heard[people[heard].argsort(stable=True)]
@@ -41,11 +47,16 @@ class Clipper:
             self._starts = self._counts.cumsum(0) - self._counts
 
     def total(self, units: Tensor) -> list[Tensor]:
-        """For each trainable weight, the sum over these units. One whose norm is not finite counts as zero."""
-        sums: dict[Tensor, Tensor] = {}
+        self.add_to(sums := [torch.zeros_like(weight) for weight in self._weights], units, 1.0)
+        return sums
+
+    def add_to(self, totals: list[Tensor], units: Tensor, scale: float) -> None:
+        """Adds, for each trainable weight, `scale` times the sum over these units. One that is not finite is zero."""
+        sums = dict(zip(self._weights, totals, strict=True))
         for rows, shares in self._groups(units):
             while len(rows):
-                count = max(1, self._room // self._floats // rows.shape[1])
+                passes = math.ceil(len(rows) / max(1, self._room // self._floats // rows.shape[1]))
+                count = math.ceil(len(rows) / passes)
                 try:
                     parts = self._parts(rows[:count], shares[:count])
                 except Exception as error:
@@ -55,12 +66,10 @@ class Clipper:
                     if self._method is in_turn:
                         raise
                     log.info("training one record at a time, which is slow, since vmap cannot run the model: %s", error)
-                    self._method, self._floats = in_turn, self._size
+                    self._method, self._floats, self._stack = in_turn, self._size, None
                     continue
-                for weight, total in self._clipped(parts):
-                    sums[weight] = sums[weight].add_(total) if weight in sums else total
+                self._add_clipped(sums, parts, scale)
                 rows, shares = rows[count:], shares[count:]
-        return [sums[weight] if weight in sums else torch.zeros_like(weight) for weight in self._weights]
 
     def _groups(self, units: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Tables of rows and of their shares, with a line for each unit. Short lines are filled with shares of zero."""
@@ -87,20 +96,38 @@ class Clipper:
         return self._pass(rows, shares)
 
     def _pass(self, rows: Tensor, shares: Tensor) -> dict[Tensor, Part]:
-        width, some = rows.shape[1], self._records.take(rows.flatten())
+        if self._stack:
+            return _merged(self._stacked(self._stack, rows.flatten(), shares.flatten()), rows.shape[1])
+        some = self._records.take(rows.flatten())
         batch = Batch(feed(self._model, some.x), moved(some.y, self._device), moved(shares.flatten(), self._device))
         uses, activations = self._method(self._model, self._objective, batch)
-        parts = {w: combined([part.merged(width) for part in each] if width > 1 else each) for w, each in uses.items()}
+        parts = _merged(uses, rows.shape[1])
         written = sum(w.numel() for w, part in parts.items() if isinstance(part, Dense))
         self._floats = 1 + activations + written + sum(part[:1].numel() for part in batch.given)
         return parts
 
-    def _clipped(self, parts: dict[Tensor, Part]) -> Iterator[tuple[Tensor, Tensor]]:
+    @torch.no_grad()
+    def _stacked(self, stack: Stack, rows: Tensor, shares: Tensor) -> Mapping[Tensor, Sequence[Part]]:
+        program, (x,) = stack.program(rows.shape[0]), arguments(self._records.x)
+        outputs = program.forward(x, moved(rows, x.device))
+        slopes = default_slopes(outputs, moved(self._records.y.index_select(0, rows), self._device))
+        if self._records.people is not None:
+            slopes.movedim(0, -1).mul_(moved(shares, self._device))
+        program.backward(slopes)
+        return program.parts
+
+    def _add_clipped(self, sums: dict[Tensor, Tensor], parts: dict[Tensor, Part], scale: float) -> None:
         if not parts:
             return
-        norms = torch.linalg.vector_norm(torch.stack([part.norms() for part in parts.values()], 1), dim=1)
-        if not (finite := norms.isfinite()).all():  # A factor of 0 would not do: 0 times NaN is NaN.
+        norms = torch.linalg.vector_norm(torch.stack([part.norms() for part in parts.values()]), dim=0)
+        if not math.isfinite(norms.max()):  # A factor of 0 would not do: 0 times NaN is NaN.
+            finite = norms.isfinite()
             norms, parts = norms[finite], {weight: part.take(finite) for weight, part in parts.items()}
-        factors = (self._clip / norms).clamp_(max=1)
+        factors = norms.clamp_(min=self._clip).reciprocal_().mul_(scale * self._clip)
         for weight, part in parts.items():
-            yield weight, part.total(factors).reshape(weight.shape)
+            part.add_to(sums[weight], factors)
+
+
+def _merged(uses: Mapping[Tensor, Sequence[Part]], width: int) -> dict[Tensor, Part]:
+    """One part for each weight, with a row for every `width` records."""
+    return {w: combined([part.merged(width) for part in own] if width > 1 else own) for w, own in uses.items()}

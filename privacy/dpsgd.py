@@ -2,6 +2,7 @@
 
 # pyright: reportPrivateImportUsage=false
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -15,7 +16,7 @@ from .accountant import Mechanism
 from .clipping import Clipper
 from .randomness import Randomness
 
-_DRAW = 2**13  # A smaller draw takes as long, so a small model draws for several steps at once.
+_DRAW = 2**19  # Starting a draw takes time, so a small model draws for several steps at once.
 
 
 def private_gradients(
@@ -25,21 +26,23 @@ def private_gradients(
     randomness: Randomness,
     clip: float = 1.0,
     objective: Objective | None = None,
+    steps: int = 1,
 ) -> Iterator[list[Tensor]]:
-    """Endless noisy gradients at the model's current weights. Each costs one step of `mechanism`."""
+    """Endless noisy gradients at the model's current weights. Each costs one step of `mechanism`.
+
+    `steps` is how many will be asked for, which saves time.
+    """
     if not (units := size_of(records)):
         raise BadInput("There are no records to train on. Give the peer at least one.")
     expected = mechanism.rate * units  # Dividing by the batch's real size would reveal it.
     clipper, weights = Clipper(model, records, clip, objective or Objective()), trainable(model)
     sizes, device = [weight.numel() for weight in weights], weights[0].device
     generators = [torch.default_generator, *torch.cuda.default_generators]
-    ahead = max(1, min(32, _DRAW // sum(sizes)))
-    while True:
-        for noise in randomness.normal(ahead * sum(sizes)).to(device).view(ahead, -1):
+    ahead, stream = math.ceil(steps / math.ceil(steps / max(1, _DRAW // sum(sizes)))), randomness.split()
+    for draw in randomness.split().normals(ahead * sum(sizes), mechanism.noise * clip / expected, device):
+        for noise in draw.view(ahead, -1):
             for generator in generators:  # Known dropout would tie a record to its place in the batch.
-                generator.manual_seed(randomness.seed())
-            sums = clipper.total(randomness.sample(units, mechanism.rate))
-            noises = [part.view(total.shape) for part, total in zip(noise.split(sizes), sums, strict=True)]
-            torch._foreach_add_(sums, noises, alpha=mechanism.noise * clip)
-            torch._foreach_div_(sums, expected)
+                generator.manual_seed(stream.seed())
+            sums = [part.view(w.shape).to(w.dtype) for part, w in zip(noise.split(sizes), weights, strict=True)]
+            clipper.add_to(sums, stream.sample(units, mechanism.rate), 1 / expected)
             yield sums

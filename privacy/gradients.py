@@ -1,4 +1,4 @@
-"""Each record's gradient. The model and the loss see every record alone, as a batch of one, so none can mix them.
+"""Each record's gradient. A user's model and loss see every record alone, as a batch of one, so none can mix them.
 
 `at_once` does that for many records in one forward and one backward pass, with `vmap`. `in_turn` is for the models
 that `vmap` cannot run, such as those that branch on a record's values.
@@ -22,8 +22,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..learning.modules import isolated, trainable, wide
 from ..learning.objective import Objective, default_losses
+from ..learning.parts import Dense, Outer, Part, Rows
 from . import convolution
-from .parts import Dense, Outer, Part, Rows
 from .recurrent import UNROLLED
 
 log = logging.getLogger(__name__)

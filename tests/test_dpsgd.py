@@ -18,7 +18,7 @@ KEY = b"test"
 
 
 class Noiseless(Randomness):
-    def normal(self, n):
+    def normal(self, n, sigma):
         return torch.zeros(n)
 
 

@@ -303,7 +303,7 @@ def test_a_record_that_a_frozen_part_fails_on_counts_as_zero():
 
 
 def test_a_pass_that_runs_out_of_memory_is_halved(monkeypatch):
-    network, records, whole, sizes = Network(nn.Linear(4, 3)), data(), clipping.at_once, []
+    network, records, whole, sizes = Network(Custom(lambda m, x: m.a(x))), data(), clipping.at_once, []
     base = network.weights()
     expected = update(network, records, "record", base=base)
 

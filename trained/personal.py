@@ -114,7 +114,7 @@ def _pass(model: Model, weights: Tensor, records: Records, pace: float) -> Tenso
         training = training.model_copy(update=settings | {"epochs": None, "clip": None, "batch_norm": "frozen"})
     steps = math.ceil(training.epochs * batches_in(len(records), training.batch)) if training.epochs else training.steps
     module, x = network.staged(records.x)
-    gradients = plain_gradients(module, replace(records, x=x), training.batch, training.clip, Objective(recipe.loss))
+    gradients = plain_gradients(module, replace(records, x=x), training.batch, Objective(recipe.loss))
     descent = replace(descent_for(training, recipe, 1), pace=lambda _: pace, proximal=0.0)
     return weights + descend(network, weights, gradients, steps, training.lr, descent)
 

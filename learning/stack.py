@@ -1,0 +1,80 @@
+"""A model that is only a sequence of stock layers, run without calling it.
+
+No layer mixes records, so DP needs no `vmap`. Nobody's code sees what passes between the layers, so they can take any
+layout and the fastest kernels.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from .layers import SAME_SHAPE, forward, layers_of
+from .program import Program
+
+CACHE_FLOATS = 2**22  # On a CPU, a pass over so many values in all stays in the cache.
+MAX_FLOATS = 2**24
+_PROGRAMS = 256  # The sizes of Poisson batches vary.
+
+
+class Stack:
+    def __init__(self, layers: Sequence[nn.Module], like: Tensor, apart: bool) -> None:
+        self._layers, self._like, self._memory = layers, like, list[Tensor]()
+        self._build = partial(Program, layers, like, apart)
+        self._programs: dict[int, Program] = {}
+        weights = sum(weight.numel() for layer in layers for weight in layer.parameters())
+        self._room = min(max(CACHE_FLOATS, 4 * weights), MAX_FLOATS)  # Every pass reads all the weights.
+
+    @torch.no_grad()
+    def outputs(self, x: Tensor) -> Tensor:
+        for layer in self._layers:
+            x = forward(layer, x)
+        return x
+
+    def program(self, records: int) -> Program:
+        """All share their buffers, so one's results last until the next runs."""
+        if records not in self._programs:
+            if not self._memory or records > len(self._memory[0]):
+                self._programs, self._memory = {}, []
+                self._build(records + records // 8, self._memory)
+            if len(self._programs) == _PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            self._programs[records] = self._build(records, self._memory)
+        return self._programs[records]
+
+    @cached_property
+    def floats(self) -> int:
+        """What a program keeps for each record."""
+        return self._build(1, []).floats
+
+    @cached_property
+    def training_size(self) -> int:
+        """Records in a pass on a CPU."""
+        return max(1, self._room // self.floats)
+
+    @cached_property
+    @torch.no_grad()
+    def scoring_size(self) -> int:
+        x = self._like.new_zeros(1, *self._like.shape[1:])
+        sizes = [(x := x if type(layer) in SAME_SHAPE else layer.forward(x)).numel() for layer in self._layers]
+        return max(1, self._room // (4 * max(sizes)))
+
+
+_STACKS: WeakKeyDictionary[nn.Module, dict[bool, tuple[list, Stack]]] = WeakKeyDictionary()
+
+
+def stack_of(model: nn.Module, given: Sequence[Tensor], apart: bool = False) -> Stack | None:
+    """The model as a stack, if it is one for arguments like these. It is kept while the model stays the same."""
+    if not (layers := layers_of(model, given)):
+        return None
+    like = given[0].new_empty(0, *given[0].shape[1:])
+    weights = [(id(w), w.data_ptr(), w.requires_grad) for layer in layers for w in layer.parameters(recurse=False)]
+    mark = [layers, weights, like.shape, like.dtype]
+    if model in layers:  # It would keep itself alive.
+        return Stack(layers, like, apart)
+    kept = _STACKS.setdefault(model, {})
+    if apart not in kept or kept[apart][0] != mark:
+        kept[apart] = mark, Stack(layers, like, apart)
+    return kept[apart][1]
