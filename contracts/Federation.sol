@@ -320,7 +320,7 @@ contract Federation {
         }
         require(msg.value == STAKE_WEI - _stakeWei(member), WrongStake(msg.value, STAKE_WEI - _stakeWei(member)));
 
-        delete unlockAt[msg.sender];
+        if (member.dueRound > 0) delete unlockAt[msg.sender]; // A first join need not touch a second slot.
         bool dueLater = member.dueRound > s.round;
         member.marks = dueLater ? member.marks | STAKED : STAKED;
         // slither-disable-next-line incorrect-equality

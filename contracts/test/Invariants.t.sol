@@ -91,8 +91,8 @@ contract InvariantsTest is Harness {
     function actAnswer(uint8 chosen, uint256 seed) external {
         for (uint256 i; i < PEERS; ++i) {
             (F.State memory s, F.Member memory member) = (_state(), _member(_peer(i)));
-            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active && answeredRound[_peer(i)] != s.round;
-            if (!may || (chosen >> i) & 1 == 0) continue;
+            bool may = s.phase == F.Phase.Open && member.status == F.Status.Active;
+            if (!may || answeredRound[_peer(i)] == s.round || (chosen >> i) & 1 == 0) continue;
             answeredRound[_peer(i)] = s.round;
             if (_oneIn(4, seed ^ i)) {
                 _sitOut(_peer(i), s.round);
