@@ -27,6 +27,7 @@ def build(folder: Path, peers: int, rounds: int, seconds: float) -> bool:
     from fedledger.learning.state import Memory
     from fedledger.learning.tasks import load_task
     from fedledger.ledger.results import HALVING, Result
+    from fedledger.ledger.rpc import Rpc
     from fedledger.ledger.wallet import Wallet, address_of
     from fedledger.network.founding import endow, found
     from fedledger.network.home import Home
@@ -39,6 +40,14 @@ def build(folder: Path, peers: int, rounds: int, seconds: float) -> bool:
     from fedledger.storage.blobs import Blobs
     from fedledger.storage.sealing import seal
 
+    class Direct(Rpc):
+        def call(self, method: str, *params: str) -> object:
+            """Hands a transaction to the chain without the trip through its endpoint."""
+            return (
+                stack.chain.send(*params) if method == "eth_sendRawTransactionSync" else super().call(method, *params)
+            )
+
+    torch.set_num_threads(1)
     sizes = f"local.peers={peers}", f"training.rounds={rounds}"
     plan = load_plan(None, [*sizes, "local.behaviours={}", "privacy.mode=off", "round.keep_updates=1"])
     home, stop = Home(folder), time.monotonic() + seconds
@@ -47,7 +56,8 @@ def build(folder: Path, peers: int, rounds: int, seconds: float) -> bool:
         contract, owner = found(home, plan, load_task(plan, 0), stack.rpc, stack.ipfs)
         keys, blobs, history = home.keys, Blobs(stack.ipfs), contract.history()
         federation, signers = Federation(contract, blobs, history), keys.aggregators[: history.quorum]
-        wallets = {wallet.address: wallet for wallet in (Wallet(contract.rpc, key) for key in keys.peers)}
+        direct = Direct(stack.rpc)
+        wallets = {wallet.address: wallet for wallet in (Wallet(direct, key) for key in keys.peers)}
         for address, wallet in wallets.items():
             if history.members[address].status == "admitted":
                 contract.join(wallet, history.terms.stake_wei)

@@ -25,11 +25,13 @@ def audit(home: HomeOption = None, json: JsonOption = False) -> None:
         say(f"note: {note}")
     if json:
         print_json(result)
+    elif result.ok and result.not_recomputed:
+        print(f"The audit passed in part: signatures and money are right in {result.rounds} rounds.")
+        print(f"Models and scores are right in {result.rounds - result.not_recomputed} of them.", end=" ")
+        print(f"In {result.not_recomputed} they could not be recomputed, since the updates were deleted.")
     elif result.ok:
-        checked = f"{result.rounds - result.not_recomputed} rounds and {result.updates} updates"
+        checked = f"{result.rounds} rounds and {result.updates} updates"
         print(f"The audit passed: signatures, models, scores and money are right in {checked}.")
-        if result.not_recomputed:
-            print(f"In {result.not_recomputed} more, whose updates were deleted, models and scores are NOT checked.")
     if not result.ok:
         raise FedledgerError(f"the audit failed: {result.mismatch}")
 
