@@ -18,6 +18,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from ...common.errors import BadInput
 from ...plan.section import show
+from .regular import regular_sheet
 from .sheet import Sheet, check_size, from_rows, pc
 from .spelling import name_key
 
@@ -90,7 +91,9 @@ def _csv(path: Path, keys: set[str]) -> Sheet:
     if not ranks[delimiter][1]:
         next(checked(delimiter), None)
         raise BadInput(f"{path} has no header in its first {TOP} rows.")
-    return from_rows(path, checked(delimiter), -ranks[delimiter][2], "," if delimiter == ";" else ".")
+    above, decimal = -ranks[delimiter][2], "," if delimiter == ";" else "."
+    regular = None if above else regular_sheet(path, data, delimiter, next(checked(delimiter)), decimal)
+    return regular or from_rows(path, checked(delimiter), above, decimal)
 
 
 def _xlsx(path: Path, keys: set[str]) -> Sheet:

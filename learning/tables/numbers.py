@@ -29,7 +29,7 @@ _DRESS = [
 def read_numbers(sheet: Sheet, names: Sequence[str]) -> list[np.ndarray]:
     """These columns in float64, with NaN where a value is missing."""
     try:
-        columns = [_plain(_present(sheet.cells(name)), sheet.decimal) for name in names]
+        columns = [_undressed(sheet.cells(name), sheet.decimal) for name in names]
     except ValueError:
         columns = _dressed(sheet, names)
     for name, column in zip(names, columns, strict=True):
@@ -45,7 +45,16 @@ def share_of_numbers(sheet: Sheet, name: str) -> float:
 
 def bounds(sheet: Sheet, name: str) -> np.ndarray:
     """Which cells are such as <5, which is read as 5."""
-    return _matches(sheet.cells(name), _BOUND)
+    text = bytes((cells := sheet.cells(name)).buffers()[2] or b"")
+    may_have_one = any(sign.encode() in text for sign in "<>\u2264\u2265")
+    return _matches(cells, _BOUND) if may_have_one else np.zeros(len(cells), bool)
+
+
+def _undressed(cells: pa.Array, decimal: str) -> np.ndarray:
+    try:
+        return _plain(cells, decimal)
+    except ValueError:  # Looking for the words that stand for a gap takes longer than reading the numbers.
+        return _plain(_present(cells), decimal)
 
 
 def _present(cells: pa.Array) -> pa.Array:

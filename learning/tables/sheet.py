@@ -35,7 +35,8 @@ class Values(NamedTuple):
 class Sheet:
     path: Path
     names: list[str]
-    columns: list[pa.ChunkedArray]
+    columns: list[pa.ChunkedArray | pa.Array]
+    """Each is trimmed and made one array when it is first asked for."""
     rows: np.ndarray
     decimal: str = "."
     """The decimal mark that is usual in a file of this kind."""
@@ -72,7 +73,9 @@ class Sheet:
         return found
 
     def cells(self, name: str) -> pa.Array:
-        return pc.utf8_trim(self.columns[self.find([name])[0]], " \t\r\n\xa0\u202f\u200b\ufeff").combine_chunks()
+        if isinstance(cells := self.columns[place := self.find([name])[0]], pa.ChunkedArray):
+            cells = self.columns[place] = pc.utf8_trim(cells, " \t\r\n\xa0\u202f\u200b\ufeff").combine_chunks()
+        return cells
 
     def values(self, name: str) -> Values:
         encoded = self.cells(name).dictionary_encode()
