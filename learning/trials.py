@@ -1,8 +1,9 @@
 """Runs each update over the validation set: whole, and without the part that anyone could have sent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .products import Key, Mix
@@ -32,18 +33,23 @@ def trials(state: State, updates: Sequence[Update], residual: Tensor) -> Iterato
     span.remove(best[None], parts[-1:])
     unit = trained**0.5 / (norm(best) + 1e-30)
 
+    weights = torch.empty(len(base.vector))
+
+    def run(change: Tensor, known: Mapping[Key, Mix]) -> Pass:
+        for part in slices(len(weights)):
+            torch.add(base.vector[part], change[part], out=weights[part])
+        return validation.run(weights, known)
+
     kept = sum(tensor.numel() for tensor in (base.logits, *base.run.products.values()))
     for some in slices(len(vectors), max(1, 2 * BLOCK // (len(base.vector) + kept))):
         rows = stacked(vectors[some])
-        sizes, wholes = [norm(row[:trained]) for row in rows], [base.moved(row).run for row in rows]
+        sizes, wholes = [norm(row[:trained]) for row in rows], [run(row, {}) for row in rows]
         span.remove(rows, parts[some])
-        for row, size, whole, known in zip(
-            rows, sizes, wholes, _mixed(wholes, models, others, parts[some]), strict=True
-        ):
+        mixed = _mixed(wholes, models, others, parts[some])
+        for row, size, whole, known in zip(rows, sizes, wholes, mixed, strict=True):
             # The floor keeps what rounding leaves of a replayed step from having a direction.
             aim = unit * dot(best, row[:trained]) / (norm(row[:trained]) + 0.01 * size + 1e-30)
-            new = validation.run(row.add_(base.weights), known)
-            yield Trial(whole.logits - base.logits, new.logits - base.logits, aim)
+            yield Trial(whole.logits - base.logits, run(row, known).logits - base.logits, aim)
 
 
 def _mixed(

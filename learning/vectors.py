@@ -29,7 +29,12 @@ def slices(stop: int, width: int = SLICE, start: int = 0) -> Iterator[slice]:
 
 
 def stacked(vectors: Sequence[Vector], part: slice = slice(None)) -> Tensor:
-    return torch.stack([vector[part] for vector in vectors])
+    start, stop, _ = part.indices(len(vectors[0]))
+    rows = torch.empty(len(vectors), stop - start)
+    for row, vector in zip(rows, vectors, strict=True):
+        for some in slices(stop, start=start):
+            row[some.start - start : some.stop - start] = vector[some]
+    return rows
 
 
 def dot(one: Tensor, other: Tensor) -> float:
