@@ -128,5 +128,5 @@ def _id(call: Any) -> int | str | None:
 def _object(data: bytes) -> dict[str, Any]:
     try:
         return found if isinstance(found := json.loads(data), dict) else {}
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
