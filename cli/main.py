@@ -1,6 +1,7 @@
 """The `fedledger` program. It loads nothing until it is called."""
 
 import gc
+import os
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ STARTED = time.perf_counter() - time.process_time()  # Includes the interpreter'
 
 def main() -> None:
     gc.set_threshold(10_000)  # At Python's 700, the collector takes a third of the time of importing torch.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # Beside a busy core, threads that spin are many times slower.
     from .app import app
     from .output import say
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ from ..learning.tasks import load_task, network_of
 from ..learning.weights import Network
 from ..ledger.watch import Watch
 from ..node.federation import Federation
-from ..node.peer import Peer
+from ..node.peer import Peer, attend
 from ..node.trainer import Trainer
 from ..plan import Plan
 from ..privacy.budget import Cost
@@ -31,40 +31,44 @@ from ..privacy.randomness import Randomness
 from .processes import MAX_DEATHS
 
 KEPT = 16  # Peers' records that a worker keeps unpacked, and with them their frozen features.
-LOOK_S = 0.2
 
 
 def attend_away(ray: Any, federation: Federation, watch: Watch, peers: Sequence[Peer]) -> None:
     """Run the peers until the federation ends, with up to two trainings waiting for each of the cluster's cores."""
-    crew = _Crew(ray, federation)
-    for peer in peers:
-        crew.enlist(peer.player)
-
-    def serve(peer: Peer) -> None:
-        with crew.turn:
-            with watch.racing():
-                peer.step()
-            watch.wait(0)
-
     pool = ThreadPoolExecutor(2 * max(1, int(ray.cluster_resources().get("CPU", 0))))
     try:
-        while federation.history.ended is None:
-            list(pool.map(serve, peers))
-            watch.wait(LOOK_S)
+        attend(federation, watch, [cast(Peer, _Crew(ray, federation, watch, peers, pool))])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Crew:
-    def __init__(self, ray: Any, federation: Federation) -> None:
-        self._ray, self._federation = ray, federation
-        self.turn = threading.Lock()
+    """Many peers that step as one, each in a thread."""
+
+    def __init__(
+        self, ray: Any, federation: Federation, watch: Watch, peers: Sequence[Peer], pool: ThreadPoolExecutor
+    ) -> None:
+        self._ray, self._federation, self._watch, self._peers, self._pool = ray, federation, watch, peers, pool
+        self.public = peers[0].public
+        self._turn = threading.Lock()
         """The peers share one history and one model, so one runs at a time, except while it waits for a worker."""
         self._remote = ray.remote(num_cpus=1, max_retries=MAX_DEATHS - 1)(_train)
         self._setting = ray.put((federation.plan, code.held(), federation.network.frozen_file()))
         self._put_base = lru_cache(maxsize=1)(ray.put)
+        for peer in peers:
+            self._enlist(peer.player)
 
-    def enlist(self, player: Player) -> None:
+    def step(self) -> bool:
+        return True in list(self._pool.map(self._step, self._peers))
+
+    def _step(self, peer: Peer) -> bool:
+        with self._turn:
+            self._watch.wait(0)
+            with self._watch.racing():
+                return peer.step()
+        return True
+
+    def _enlist(self, player: Player) -> None:
         """From now on, whatever its behaviour trains is trained by a worker."""
         federation, act, own = self._federation, player.act, self._ray.put(player.records)
         cost = Trainer(federation.plan, federation.network, federation.recipe, player.records).each
@@ -82,7 +86,7 @@ class _Crew:
     def _await(self, submit: Callable[[], Any]) -> Tensor:
         errors = self._ray.exceptions
         with torch.random.fork_rng(devices=[]):  # The peers that run meanwhile seed the generator for themselves.
-            self.turn.release()
+            self._turn.release()
             try:
                 return self._ray.get(submit())
             except errors.RayTaskError as error:
@@ -92,7 +96,7 @@ class _Crew:
             except errors.RayError as error:
                 raise FedledgerError(f"training failed on Ray: {str(error).strip().splitlines()[0]}") from error
             finally:
-                self.turn.acquire()
+                self._turn.acquire()
 
 
 def _train(held: list[Any], cost: Cost, number: int, base: Tensor, key: bytes | None) -> Tensor:

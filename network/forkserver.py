@@ -24,9 +24,11 @@ ENVIRONMENT = {
     # The processes share the cores, and threads that wait for each other would waste them.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    # glibc reuses large buffers instead of mapping them afresh at every training step.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "OMP_WAIT_POLICY": "passive",
+    # glibc reuses buffers instead of mapping them afresh at every training step. Larger ones would fragment its heap.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "THP_MEM_ALLOC_ENABLE": "1",  # Torch asks for huge pages, which makes those mappings cheap.
 }
 STEWARD = f"{__package__}.steward"
 """What the first process of a local run needs."""
@@ -82,18 +84,29 @@ class Forked:
     server: _Server
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, SIGKILL)
+        """Unless it has ended, when its number may be another's."""
+        if not self._has_ended(0):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, SIGKILL)
 
     def join(self) -> int | None:
         """Wait for a process that is on its way out. Only a server that still lives knows its exit code."""
-        with self.connection, suppress(EOFError, OSError):
-            while True:
-                self.connection.recv_bytes()
+        with self.connection:
+            self._has_ended(None)
         with suppress(EOFError, OSError), self.server.asking() as requests:
             requests.send(("wait", self.pid))
             return requests.recv()
         return None
+
+    def _has_ended(self, timeout_s: float | None) -> bool:
+        """It drops all that is unread, which may be half a message."""
+        with suppress(ConnectionError):
+            while self.connection.poll(timeout_s):
+                if not os.read(self.connection.fileno(), 2**16):
+                    break
+            else:
+                return False
+        return True
 
 
 def fork(work: Callable[[Connection], object]) -> Forked:

@@ -91,8 +91,7 @@ class Processes:
     def close(self) -> None:
         """Whatever a job must keep is on disk before anyone relies on it, so killing it loses nothing."""
         for job in self._jobs.values():
-            if not job.process.connection.poll():
-                job.process.kill()
+            job.process.kill()
         while self._jobs:
             self._jobs.popitem()[1].process.join()
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .outcome import Display, RunResult
 
 ROOM_BYTES = 2**20
-_SHARED = "pandas", "scipy", "sklearn", "torchvision"
+_SHARED = "pandas", "scipy", "sklearn"
 """Libraries that are slow to import and safe to fork from. If a user's code imports one, the fork server does too."""
 
 

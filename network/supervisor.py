@@ -141,7 +141,7 @@ class _Supervisor:
         self._blobs, self._history, self._watch = blobs, watch.history, watch
         self._send = partial(contract.send, owner)
         self._give_up_s = UNHURRIED_S if "patience_s" in plan.unset else GIVE_UP * plan.round.patience_s
-        self._retention, self._sweeps = Retention(blobs, watch.history, plan), bool(plan.round.keep_updates)
+        self._retention = Retention(blobs, watch.history, plan)
         self._processes, self._display, self._started = processes, display, started
         self._shown = max(done, default=len(self._history.finalized))
         self._done, self._own_metrics = done, own_metrics
@@ -172,8 +172,7 @@ class _Supervisor:
         for each in self._history.finalized[self._shown :]:
             self._show(each)
         self._retention.tick()
-        if not self._sweeps:
-            self._history.forget(self._shown - KEPT_ROUNDS)
+        self._history.forget(self._shown - KEPT_ROUNDS)
 
     def _check_processes(self) -> None:
         try:
