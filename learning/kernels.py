@@ -53,11 +53,43 @@ def windows(x: Tensor, axis: int, size: int, step: int) -> tuple[Tensor, ...]:
     return x.unfold(axis, size, step).unbind(-1)
 
 
+def standardise(x: Tensor, groups: int, eps: float, out: Tensor) -> Callable[[Tensor, Tensor], None]:
+    """Group normalisation by record, place and channel, a layout in which PyTorch's is ten times slower.
+
+    What it returns takes the gradient at `out`, and a tensor for that at `x`.
+    """
+
+    def means(values: Tensor) -> Tensor:
+        sums = values.sum(1).view(len(x), groups, -1).mean(2).div_(x.shape[1])
+        return sums.repeat_interleave(x.shape[2] // groups, 1)[:, None]
+
+    def back(slope: Tensor, found: Tensor) -> None:
+        along = means(torch.mul(slope, out, out=found))
+        torch.sub(slope, means(slope), out=found).addcmul_(out, along, value=-1).mul_(scale)
+
+    torch.sub(x, means(x), out=out)
+    out.mul_(scale := means(out * out).add_(eps).rsqrt_())
+    return back
+
+
 def copier(out: Tensor, x: Tensor) -> Callable[[], object]:
     """What copies `x` to `out`. NumPy can take each run of the last axis as one item, which is faster."""
     if not (x.is_cpu and x.dtype == torch.float32 and x.stride(-1) == 1):
         return partial(out.copy_, x)
     return partial(np.copyto, *(each.numpy().view(f"V{4 * x.shape[-1]}") for each in (out, x)))
+
+
+def multiplier(out: Tensor, left: Tensor, right: Tensor) -> Callable[[], object]:
+    """What puts a matrix product in `out`. MKL is many times slower than NumPy at a narrow one of odd width."""
+    width = out.shape[-1]
+    if out.is_cpu and out.dtype == torch.float32 and width < 32 and width != 16 and left.numel() > 8 * _SMALL:
+        return partial(_quiet_product, left.numpy(), right.numpy(), out=out.numpy())
+    return partial(torch.mm if out.dim() == 2 else torch.bmm, left, right, out=out)
+
+
+def _quiet_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(left, right, out=out)
 
 
 def _packed(x: Tensor) -> Tensor:

@@ -1,13 +1,10 @@
-"""The stock layers that treat the records of a batch apart, and models that are only a sequence of them."""
+"""The stock layers that treat the records of a batch apart."""
 
-# pyright: reportPrivateImportUsage=false
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import _has_any_global_hook
 
 from . import kernels
 
@@ -22,43 +19,25 @@ _SPATIAL = {
     **dict.fromkeys((nn.Conv1d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d, nn.Dropout1d), 1),
     **dict.fromkeys((nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Dropout2d), 2),
 }
-SAME_SHAPE = {*_ELEMENTWISE, nn.Dropout1d, nn.Dropout2d}
+_SAME_SHAPE = {*_ELEMENTWISE, nn.Dropout1d, nn.Dropout2d, nn.GroupNorm, nn.LayerNorm, nn.LogSoftmax}
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 
 
-def layers_of(model: nn.Module, given: Sequence[Tensor]) -> list[nn.Module] | None:
-    """Layers that give the model's outputs, or None. Only the arguments' number, axes, type and device matter."""
-    if len(given) != 1 or not given[0].is_floating_point() or _has_any_global_hook():
-        return None
-    layers, axes = [], given[0].dim()
-    for layer in _opened(model):
-        if not _is_stock(layer) or not (axes := _axes_after(layer, axes)):
-            return None
-        if type(layer) in _SPATIAL and not given[0].is_cpu:  # cuDNN is faster.
-            return None
-        sooner = layers and type(layers[-1]) in _RISING and window_of(layer)  # That leaves the other fewer values.
-        layers.insert(len(layers) - bool(sooner), layer)
-    return layers
-
-
-def _opened(module: nn.Module) -> Iterator[nn.Module]:
-    if type(module) is nn.Sequential and _is_stock(module):
-        for inner in module:
-            yield from _opened(inner)
-    else:
-        yield module
-
-
-def _is_stock(module: nn.Module) -> bool:
-    own, weights = vars(module), module.parameters(recurse=False)
-    if "forward" in own or "weight" in own or any(own[hooks] for hooks in _HOOKS):
+def is_bare(module: nn.Module) -> bool:
+    """Whether a call runs its class's `forward` and nothing else, with ordinary weights."""
+    own, kind = vars(module), type(module)
+    if kind.__call__ is not nn.Module.__call__ or kind.__getattr__ is not nn.Module.__getattr__:
         return False
-    return all(type(weight) is nn.Parameter and not weight._backward_hooks for weight in weights)
+    if {"forward", "weight"} & own.keys() or own["_buffers"] or any(own[hooks] for hooks in _HOOKS):
+        return False
+    return all(w is None or (type(w) is nn.Parameter and not w._backward_hooks) for w in own["_parameters"].values())
 
 
-def _axes_after(layer: Any, axes: int) -> int:
+def axes_after(layer: Any, axes: int, device: torch.device) -> int:
     """Of a batch, or 0 unless the layer is known to keep its records apart along the first."""
     kind = type(layer)
+    if kind in _SPATIAL and device.type != "cpu":  # cuDNN is faster than these forms.
+        return 0
     if kind in CONVOLUTIONS and (layer.groups != 1 or layer.padding_mode != "zeros" or max(layer.dilation) > 1):
         return 0
     if kind in _SPATIAL:
@@ -68,9 +47,24 @@ def _axes_after(layer: Any, axes: int) -> int:
         return axes - end + start if 0 < start <= end else 0
     if kind is nn.Unflatten:
         return axes + len(layer.unflattened_size) - 1 if isinstance(layer.dim, int) and layer.dim % axes else 0
+    if kind is nn.LogSoftmax:
+        return axes if (layer.dim or 0) % axes else 0
     if kind is nn.LayerNorm:
         return axes if axes > len(layer.normalized_shape) else 0
     return axes if kind in _ELEMENTWISE or (kind in (nn.Linear, nn.GroupNorm) and axes > 1) else 0
+
+
+def shape_after(layer: nn.Module, x: Tensor) -> torch.Size:
+    """Of one record. It draws nothing at random."""
+    return (x if type(layer) in _SAME_SHAPE else layer.forward(x[:0])).shape[1:]
+
+
+def pooled_first(layers: Sequence[nn.Module]) -> list[nn.Module]:
+    """A rising function after max-pooling gives the same as before it, from fewer values."""
+    ordered: list[nn.Module] = []
+    for layer in layers:
+        ordered.insert(len(ordered) - bool(ordered and type(ordered[-1]) in _RISING and window_of(layer)), layer)
+    return ordered
 
 
 def window_of(layer: Any) -> tuple[Sequence[int], Sequence[int]] | None:
@@ -90,6 +84,11 @@ def forward(layer: Any, x: Tensor) -> Tensor:
         return convolve(x, kernels.channels_last(layer.weight), layer.bias, layer.stride, padding)
     if window := window_of(layer):
         return kernels.max_pool(x, *window)
+    if type(layer) is nn.GroupNorm and not x.is_contiguous():
+        out = x.new_empty((x := x.movedim(1, -1)).shape)
+        kernels.standardise(x.flatten(1, -2), layer.num_groups, layer.eps, out.flatten(1, -2))
+        out = out if layer.weight is None else out.mul_(layer.weight)
+        return (out if layer.bias is None else out.add_(layer.bias)).movedim(-1, 1)
     if type(layer) is nn.Tanh:
         return kernels.tanh(x, torch.empty_like(x))
     return layer.forward(x.clone() if vars(layer).get("inplace") else x)

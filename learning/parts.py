@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from .kernels import multiplier
 from .modules import wide
 
 Arrange = Callable[[Tensor], Tensor]
@@ -163,7 +164,8 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     Tensor cores multiply bfloat16 exactly and add in float32, and a float32 is the sum of three bfloat16.
     """
     if right.dtype != torch.bfloat16:
-        return torch.mm(left.T, right if right.dtype == left.dtype else right.to(left.dtype))
+        multiplier(out := left.new_empty(left.shape[1], right.shape[1]), left.T, right.to(left.dtype))()
+        return out
     pieces = left.new_empty(len(left), 3, left.shape[1], dtype=torch.bfloat16)
     for piece in pieces.unbind(1)[:2]:
         left = left - piece.copy_(left)

@@ -7,7 +7,7 @@ No view is made and no memory is allocated while they run, so a pass can be smal
 
 import itertools
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from torch.autograd.graph import _engine_run_backward
 from torch.nn import functional
 
 from . import kernels
-from .layers import CONVOLUTIONS, SAME_SHAPE, window_of
+from .layers import CONVOLUTIONS, shape_after, window_of
 from .parts import Dense, Outer, channels_first
 
 Call = Callable[[], object]
@@ -119,15 +119,14 @@ class Program:
     def _multiply(self, layer: Any, matrix: Tensor, x: Tensor, y: Node, arrange: Any = None) -> None:
         """Along the last axis, with the layer's bias."""
         rows, out = x.view(-1, x.shape[-1]), y.value.view(-1, len(matrix))
-        if layer.bias is None:
-            self._do(torch.mm, rows, matrix.T, out=out)
-        else:
-            self._do(torch.addmm, layer.bias.detach(), rows, matrix.T, out=out)
+        self._forward.append(kernels.multiplier(out, rows, matrix.T))
+        if layer.bias is not None:
+            self._do(out.add_, layer.bias.detach())
         left, right = (side.view(self._records, -1, side.shape[-1]) for side in (y.slope, x))
         part = Outer(y.slope, x) if x.dim() == 2 else Outer(left, right, arrange)
         if self._apart and not part.is_cheap():
             each = self._new(matrix.shape)
-            self._note(layer.weight, Dense(each.flatten(1), arrange), partial(torch.bmm, left.mT, right, out=each))
+            self._note(layer.weight, Dense(each.flatten(1), arrange), kernels.multiplier(each, left.mT, right))
         else:
             self._note(layer.weight, part)
         self._note_sum(layer.bias, left)
@@ -162,7 +161,7 @@ class Program:
             spent = self._apart and not Outer(left, right).is_cheap() and len(stages) > 1
             spread = patches if spent else self._new(patches.shape[1:])
             self._undo(
-                partial(torch.mm, y.slope.view(-1, len(matrix)), matrix, out=spread.view(-1, matrix.shape[1])),
+                kernels.multiplier(spread.view(-1, matrix.shape[1]), y.slope.view(-1, len(matrix)), matrix),
                 x.slope.zero_,
                 *_unpatching(spread.unflatten(-1, (*kernel, -1)), x.slope.movedim(1, -1), stride),
             )
@@ -199,23 +198,31 @@ class Program:
         return Node(y, x.slope, kept=True)
 
     def _normalisation(self, layer: Any, x: Node) -> Node:
-        if grouped := type(layer) is nn.GroupNorm:
-            x = self._by_autograd(lambda x: functional.group_norm(x, layer.num_groups, eps=layer.eps), x, True)
+        grouped = type(layer) is nn.GroupNorm
+        shape = (x.value.shape[1],) if grouped else layer.normalized_shape
+
+        def flat(node: Node) -> list[Tensor]:
+            return [(t.movedim(1, -1) if grouped else t).view(self._records, -1, math.prod(shape)) for t in node[:2]]
+
+        if grouped:
+            given, slopes = flat(self._laid_out(x, True))
+            out, own = flat(x := self._node(x.value.shape[1:], True)._replace(kept=True))
+            backs: deque[Callable] = deque(maxlen=1)
+            self._do(lambda: backs.append(kernels.standardise(given, layer.num_groups, layer.eps, out)))
+            self._undo(lambda: backs.pop()(own, slopes))
         else:
-            x = self._by_autograd(lambda x: functional.layer_norm(x, layer.normalized_shape, eps=layer.eps), x, False)
+            x = self._by_autograd(lambda x: functional.layer_norm(x, shape, eps=layer.eps), x, x.value.shape[1:])
         if layer.weight is None:
             return x
         weight, y = layer.weight.detach().view(-1), self._node(x.value.shape[1:], grouped)
-        x_value, x_slope, value, slope = (
-            (each.movedim(1, -1) if grouped else each).view(self._records, -1, len(weight)) for each in (*x[:2], *y[:2])
-        )
+        (x_value, x_slope), (value, slope) = flat(x), flat(y)
         self._undo(partial(torch.mul, slope, weight, out=x_slope))
         self._do(torch.mul, x_value, weight, out=value)
         if layer.bias is not None:
             self._do(value.add_, layer.bias.detach().view(-1))
         self._note_sum(layer.bias, slope)
-        self._note_sum(layer.weight, x_value)
-        self._undo(partial(x_value.mul_, slope))
+        self._note_sum(layer.weight, products := self._new(value.shape[1:]))
+        self._undo(partial(torch.mul, x_value, slope, out=products))
         return y
 
     def _reshape(self, layer: nn.Module, x: Node) -> Node:
@@ -224,16 +231,13 @@ class Program:
         return Node(x.value.view(shape), x.slope.view(shape), x.kept)
 
     def _any(self, layer: nn.Module, x: Node) -> Node:
-        shape = None if type(layer) in SAME_SHAPE else layer.forward(x.value[:1]).shape[1:]
-        return self._by_autograd(
-            lambda x: layer.forward(x.clone() if vars(layer).get("inplace") else x),
-            x,
-            not x.value[:1].is_contiguous(),
-            shape,
-        )
+        def run(x: Tensor) -> Tensor:
+            return layer.forward(x.clone() if vars(layer).get("inplace") else x)
 
-    def _by_autograd(self, run: Callable, x: Node, channels_last: bool, shape: Sequence[int] | None = None) -> Node:
-        y, ends, wanted = self._node(shape or x.value.shape[1:], channels_last), [], bool(self.parts)
+        return self._by_autograd(run, x, shape_after(layer, x.value), not x.value[:1].is_contiguous())
+
+    def _by_autograd(self, run: Callable, x: Node, shape: Sequence[int], channels_last: bool = False) -> Node:
+        y, ends, wanted = self._node(shape, channels_last), [], bool(self.parts)
 
         def there() -> None:
             with torch.set_grad_enabled(wanted):

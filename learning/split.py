@@ -31,6 +31,10 @@ def deal_hands(labels: np.ndarray, hands: Sequence[Hand], seed: int) -> list[np.
     order = np.random.default_rng(seed).permutation(len(labels))
     shards, free = [], np.ones(len(labels), bool)
     for hand in hands:
+        if hand.alpha is None and not len(hand.barred):  # The usual hand takes no pass over all the records.
+            shards.append(order[: hand.size].copy())
+            order, free[shards[-1]] = order[hand.size :], False
+            continue
         allowed = free & ~np.isin(classes, hand.barred)
         if (left := int(allowed.sum())) < hand.size:
             raise BadInput(
@@ -45,6 +49,7 @@ def deal_hands(labels: np.ndarray, hands: Sequence[Hand], seed: int) -> list[np.
         free[shards[-1]] = False
         if len(hand.barred):  # Or the next hand would start with all that this one passed over.
             order = rng.permutation(len(labels))
+        order = order[free[order]]
     return shards
 
 

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from .layers import SAME_SHAPE, forward, layers_of
+from .layers import forward, pooled_first, shape_after
 from .program import Program
+from .reading import layers_of
 
 CACHE_FLOATS = 2**22  # On a CPU, a pass over so many values in all stays in the cache.
 MAX_FLOATS = 2**24
@@ -21,6 +22,7 @@ _PROGRAMS = 256  # The sizes of Poisson batches vary.
 
 class Stack:
     def __init__(self, layers: Sequence[nn.Module], like: Tensor, apart: bool) -> None:
+        layers = pooled_first(layers)
         self._layers, self._like, self._memory = layers, like, list[Tensor]()
         self._build = partial(Program, layers, like, apart)
         self._programs: dict[int, Program] = {}
@@ -38,7 +40,8 @@ class Stack:
         if records not in self._programs:
             if not self._memory or records > len(self._memory[0]):
                 self._programs, self._memory = {}, []
-                self._build(records + records // 8, self._memory)
+                self._build(records + records // 8, memory := [])  # Whole, or not at all if memory runs out.
+                self._memory = memory
             if len(self._programs) == _PROGRAMS:
                 del self._programs[next(iter(self._programs))]
             self._programs[records] = self._build(records, self._memory)
@@ -55,11 +58,12 @@ class Stack:
         return max(1, self._room // self.floats)
 
     @cached_property
-    @torch.no_grad()
     def scoring_size(self) -> int:
-        x = self._like.new_zeros(1, *self._like.shape[1:])
-        sizes = [(x := x if type(layer) in SAME_SHAPE else layer.forward(x)).numel() for layer in self._layers]
-        return max(1, self._room // (4 * max(sizes)))
+        x, widest = self._like, 1
+        for layer in self._layers:
+            x = x.new_empty(0, *shape_after(layer, x))
+            widest = max(widest, x.shape[1:].numel())
+        return max(1, self._room // (8 * widest))
 
 
 _STACKS: WeakKeyDictionary[nn.Module, dict[bool, tuple[list, Stack]]] = WeakKeyDictionary()
@@ -71,7 +75,9 @@ def stack_of(model: nn.Module, given: Sequence[Tensor], apart: bool = False) -> 
         return None
     like = given[0].new_empty(0, *given[0].shape[1:])
     weights = [(id(w), w.data_ptr(), w.requires_grad) for layer in layers for w in layer.parameters(recurse=False)]
-    mark = [layers, weights, like.shape, like.dtype]
+    if not {each for each, *_ in weights} <= set(map(id, model.parameters())):
+        return None
+    mark = [layers, weights, like.shape, like.dtype, like.device]
     if model in layers:  # It would keep itself alive.
         return Stack(layers, like, apart)
     kept = _STACKS.setdefault(model, {})

@@ -235,7 +235,10 @@ def test_the_sum_equals_a_loop_over_records(name, n, clip, monkeypatch):
     if name in MODELS:
         monkeypatch.setattr(clipping, "in_turn", None)
     model, some = case(name, n)
-    assert_same(clipped_sum(model, some, clip), by_loop(model, some, clip))
+    expected = by_loop(model, some, clip)
+    assert_same(clipped_sum(model, some, clip), expected)
+    monkeypatch.setattr(clipping, "stack_of", lambda *_, **__: None)
+    assert_same(clipped_sum(model, some, clip), expected)
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -281,9 +284,10 @@ def test_every_kind_of_convolution(axes, data):
     )
     some = records(3, (layer.in_channels, *(5, 6, 7)[:axes]))
     model = ready(nn.Sequential(layer, nn.Tanh(), nn.Flatten(), nn.Linear(layer(some.x)[0].numel(), 3)))
-    clipper = Clipper(model, some, 0.5, Objective())
-    assert_same(clipper.total(torch.arange(3)), by_loop(model, some, 0.5))
-    assert clipper._method is gradients.at_once
+    for loss in (None, functional.cross_entropy):  # With a loss of its own, no model runs as a stack.
+        clipper = Clipper(model, some, 0.5, Objective(loss))
+        assert_same(clipper.total(torch.arange(3)), by_loop(model, some, 0.5))
+        assert clipper._method is gradients.at_once
 
 
 WEIGHTS = torch.tensor([1.0, 5.0, 0.5])

@@ -89,6 +89,13 @@ def test_a_private_round_is_the_same_on_either_device(name):
     assert (on_gpu - on_cpu).norm() < 1e-3 * on_cpu.norm()
 
 
+@pytest.mark.parametrize("n", [5, 5_000_000])
+def test_the_noise_is_the_same_on_either_device(n):
+    on_cpu, on_gpu = (Randomness(1).normals(n, 0.5, device) for device in (CPU, GPU))
+    for _ in range(4):
+        torch.testing.assert_close(next(on_gpu).cpu(), next(on_cpu), rtol=1e-5, atol=1e-6)
+
+
 CHILD = """
 from torch import nn, ones
 from fedledger.learning.weights import Network

@@ -59,7 +59,11 @@ def models(draw):
         lambda: draw(st.sampled_from(ACTIVATIONS))(),
         lambda: draw(st.sampled_from(ACTIVATIONS[:2]))(),
         lambda: nn.Linear(x.shape[-1], draw(st.integers(1, 5)), bias=draw(st.booleans())),
-        lambda: nn.GroupNorm(1, x.shape[1], 0.1, affine=draw(st.booleans())) if x[0].numel() > 1 else nn.Tanh(),
+        lambda: (
+            nn.GroupNorm(2 - x.shape[1] % 2, x.shape[1], 0.1, affine=draw(st.booleans()))
+            if x[0].numel() > 2
+            else nn.Tanh()
+        ),
         lambda: nn.LayerNorm(x.shape[draw(st.integers(1, x.dim() - 1)) :], 0.1, bias=draw(st.booleans())),
         lambda: nn.Flatten(draw(st.integers(1, x.dim() - 1))),
     ]

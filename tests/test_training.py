@@ -303,7 +303,7 @@ def test_a_record_that_a_frozen_part_fails_on_counts_as_zero():
 
 
 def test_a_pass_that_runs_out_of_memory_is_halved(monkeypatch):
-    network, records, whole, sizes = Network(Custom(lambda m, x: m.a(x))), data(), clipping.at_once, []
+    network, records, whole, sizes = Network(nn.Linear(4, 3)), data(), clipping.at_once, []
     base = network.weights()
     expected = update(network, records, "record", base=base)
 
@@ -314,6 +314,7 @@ def test_a_pass_that_runs_out_of_memory_is_halved(monkeypatch):
         return whole(model, objective, batch)
 
     monkeypatch.setattr(clipping, "at_once", cramped)
+    monkeypatch.setattr(clipping, "stack_of", lambda *_, **__: None)
     torch.testing.assert_close(update(network, records, "record", base=base), expected)
     assert sum(sizes) == 3 * 12
 
