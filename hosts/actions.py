@@ -6,6 +6,7 @@ from typing import Any
 
 from ..common.errors import BadInput, FedledgerError
 from ..ledger.history import History
+from ..ledger.outline import Outline
 from ..ledger.rpc import Refused
 from ..node.status import Presence, Status, status, summary
 from ..plan import WEI
@@ -100,7 +101,7 @@ def status_of(member: Member) -> Status:
 
 def _send(member: Member, function: str, *arguments: Any, value_wei: int = 0) -> History:
     contract = member.contract()
-    history = contract.history()  # Even a rewritten one, since the money is where the chain says.
+    history = Outline(contract).history  # Even a rewritten one, since the money is where the chain says.
     try:
         contract.send(member.wallet(contract), function, *arguments, value_wei=value_wei)
     except Refused as refusal:

@@ -161,7 +161,7 @@ async def _body(request: web.BaseRequest, max_bytes: int) -> bytes:
     if (size := request.content_length or 0) > max_bytes:
         raise web.HTTPRequestEntityTooLarge(max_bytes, size, text=f"This request may have up to {max_bytes:,} bytes.")
     body = await request.content.read()
-    # web3's imports raise the recursion limit so far that deep JSON would overflow the stack and end the process.
+    # Deep JSON is refused here, before any parser recurses into it.
     if body.count(b"[") + body.count(b"{") > MAX_BRACKETS:
         raise web.HTTPBadRequest(text=f"A request may hold up to {MAX_BRACKETS:,} lists and objects.")
     return body
