@@ -57,7 +57,8 @@ def tether(
     The watcher keeps every descriptor but `stdout`. The shell can `redirect` that one, for the program alone.
     """
     shell = ["/bin/sh", "-c", _TETHER + redirect, "sh", *command]
-    return subprocess.Popen(shell, stdin=subprocess.PIPE, env={**os.environ, **env}, start_new_session=True, **options)
+    options |= {"stdin": subprocess.PIPE, "env": {**os.environ, **env}, "start_new_session": True}
+    return subprocess.Popen(shell, text=False, **options)
 
 
 @contextmanager
