@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .errors import FedledgerError
 
@@ -50,15 +50,16 @@ class Child:
 
 
 def tether(
-    command: Sequence[str | Path], env: Mapping[str, str], redirect: str = "", **options: Any
+    command: Sequence[str | Path], env: Mapping[str, str], stdout: int, stderr: int | None = None, redirect: str = ""
 ) -> subprocess.Popen[bytes]:
     """Start a program that is killed, with all that it has started, once its `stdin` closes or this process ends.
 
     The watcher keeps every descriptor but `stdout`. The shell can `redirect` that one, for the program alone.
     """
     shell = ["/bin/sh", "-c", _TETHER + redirect, "sh", *command]
-    options |= {"stdin": subprocess.PIPE, "env": {**os.environ, **env}, "start_new_session": True}
-    return subprocess.Popen(shell, text=False, **options)
+    return subprocess.Popen(
+        shell, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, env={**os.environ, **env}, start_new_session=True
+    )
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def tethered(
     If the block fails and the program has died, the error is `Stopped`, since the death is the likelier cause.
     """
     with log.open("wb") as output:
-        process = tether(command, env or {}, stdout=output, stderr=output)
+        process = tether(command, env or {}, output.fileno(), output.fileno())
     child = Child(name, process, log)
     with process:  # Leaving closes the pipe and waits.
         try:

@@ -41,7 +41,7 @@ class _Server:
             self.process = tether(
                 [sys.executable, "-c", f"from {__name__} import serve; serve(4)"],
                 ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                "4>&1 >&2",  # What a user's code prints is no result.
+                redirect="4>&1 >&2",  # What a user's code prints is no result.
                 stdout=theirs.fileno(),
             )
 
