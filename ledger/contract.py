@@ -88,9 +88,9 @@ class Contract:
             history.apply(event)
         return history.position != position
 
-    def snapshot(self) -> tuple[History, int]:
-        """The history, and the contract's balance in wei at its end, even while transactions go on."""
-        history = self.history()
+    def snapshot(self, history: History | None = None) -> tuple[History, int]:
+        """The history, new or brought up to date, and the balance in wei at its end, even while transactions go on."""
+        history = history or self.history()
         while True:
             if self.confirmations:
                 held_wei = self.rpc.number("eth_getBalance", self.address, hex(self.logs.confirmed()))
