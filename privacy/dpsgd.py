@@ -40,9 +40,9 @@ def private_gradients(
     generators = [torch.default_generator, *torch.cuda.default_generators]
     ahead, stream = math.ceil(steps / math.ceil(steps / max(1, _DRAW // sum(sizes)))), randomness.split()
     for draw in randomness.split().normals(ahead * sum(sizes), mechanism.noise * clip / expected, device):
-        for noise in draw.view(ahead, -1):
+        noises = zip(draw.view(ahead, -1).split(sizes, 1), weights, strict=True)
+        for sums in map(list, zip(*(part.view(ahead, *w.shape).to(w.dtype) for part, w in noises), strict=True)):
             for generator in generators:  # Known dropout would tie a record to its place in the batch.
                 generator.manual_seed(stream.seed())
-            sums = [part.view(w.shape).to(w.dtype) for part, w in zip(noise.split(sizes), weights, strict=True)]
             clipper.add_to(sums, stream.sample(units, mechanism.rate), 1 / expected)
             yield sums

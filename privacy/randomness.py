@@ -103,7 +103,7 @@ class Randomness:
     def _fill(self, words: np.ndarray) -> None:
         if self._keyed is not None and os.getpid() != self._pid:
             raise FedledgerError("A keyed Randomness would repeat its noise in a forked process. Make a new one there.")
-        stream, out = self._keyed or _keystream(os.urandom(32)), words.view(np.uint8)
+        stream, out = self._keyed or _keystream(os.urandom(32)), words.view(np.uint8).data
         for start in range(0, len(out), len(_ZEROS)):
             stream.update_into(_ZEROS[: len(out) - start], out[start:])
 

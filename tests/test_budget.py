@@ -72,6 +72,19 @@ def test_only_the_latest_bytes_are_kept(path):
     assert budget.spent(DELTA) == rounds(11)
 
 
+def test_the_totals_are_those_of_the_charges(path):
+    budget = Budget(path, math.inf)
+    for key, (federation, cost) in enumerate(2 * [("a", ROUND), ("b", ROUND), ("a", Cost(None, 3, DELTA))]):
+        with pytest.raises(ZeroDivisionError):
+            budget.release(federation, str(key), cost, lambda: 1 / 0)
+        budget.release(federation, str(key), cost, bytes)
+    with closing(sqlite3.connect(path)) as db:
+        query = "SELECT federation, noise, rate, sum(steps) FROM {} GROUP BY 1, 2, 3"
+        totals, charges = (db.execute(query.format(table)).fetchall() for table in ("totals", "charges"))
+        assert totals == charges == [("a", None, None, 6), ("a", 2, 0.1, 20), ("b", 2, 0.1, 20)]
+        assert db.execute("SELECT count(*) FROM totals").fetchone() == (3,)
+
+
 def test_a_retry_after_a_kill_uses_the_booking(path):
     budget = Budget(path, rounds(1))
     peer = FORK.Process(target=budget.release, args=("a", "1", ROUND, lambda: signal.raise_signal(signal.SIGKILL)))
