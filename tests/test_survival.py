@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import signal
 import sqlite3
 import time
@@ -62,6 +63,7 @@ def outlast_single_kills(run, home):
     peers = next(card.pid for card in living(home) if card.role == "peer")
     os.kill(peers, signal.SIGSTOP)  # Or the run could end before a new fork server is ready.
     before, leader = {card.name: card.pid for card in living(home)}, until(lambda: roster(home)[1])
+    os.kill(int(re.findall(r"(\d+) INFO started", home.log("owner").read_text())[-1]), signal.SIGKILL)
     child(run, "forkserver").kill()
     os.kill(before[leader], signal.SIGKILL)
     assert read_until(run, r"(\S+) died")[1] == leader
