@@ -4,7 +4,7 @@ No layer mixes records, so DP needs no `vmap`. Nobody's code sees what passes be
 layout and the fastest kernels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
@@ -46,6 +46,34 @@ class Stack:
                 del self._programs[next(iter(self._programs))]
             self._programs[records] = self._build(records, self._memory)
         return self._programs[records]
+
+    @torch.no_grad()
+    def add_gradients(
+        self,
+        x: Tensor,
+        rows: Tensor,
+        slopes: Callable[[Tensor], Tensor],
+        totals: Mapping[Tensor, Tensor],
+        factor: float,
+    ) -> None:
+        """Adds to each weight's total a multiple of these rows' gradients, given the `slopes` at their outputs."""
+        program = self.program(rows.shape[0])
+        program.backward(slopes(program.forward(x, rows)))
+        for weight, parts in program.parts.items():
+            for part in parts:
+                part.add_to(totals[weight], factor)
+
+    @cached_property
+    def split(self) -> "tuple[nn.Linear, Stack] | None":
+        """The linear layer that the flattened input goes into, if it does, and the layers after it."""
+        x = self._like
+        for place, layer in enumerate(self._layers):
+            if type(layer) is nn.Linear and x.dim() == 2:
+                return layer, Stack(self._layers[place + 1 :], x.new_empty(0, layer.out_features), False)
+            if type(layer) not in (nn.Flatten, nn.Unflatten):
+                break
+            x = layer.forward(x)
+        return None
 
     @cached_property
     def floats(self) -> int:

@@ -60,7 +60,7 @@ def plain_gradients(
 ) -> Iterator[Gradient]:
     """Gradients without privacy, from endless shuffled epochs."""
     weights, objective, heard = trainable(model), objective or Objective(), records.heard()
-    like, places = feed(model, each(records.x, lambda part: part[:0])), {id(w): i for i, w in enumerate(weights)}
+    like = feed(model, each(records.x, lambda part: part[:0]))
     stack = stack_of(model, like) if like[0].is_cpu and not objective.mixed else None
     size = stack.training_size if stack else 0
 
@@ -70,12 +70,11 @@ def plain_gradients(
         return torch.autograd.grad(loss, weights, materialize_grads=True)
 
     def add_to(stack: Stack, rows: Tensor, totals: list[Tensor], factor: float) -> None:
-        with torch.no_grad():
-            outputs = (program := stack.program(count := rows.shape[0])).forward(arguments(records.x)[0], rows)
-            program.backward(objective.slopes(outputs, records.y.index_select(0, rows)))
-            for weight, parts in program.parts.items():
-                for part in parts:
-                    part.add_to(totals[places[id(weight)]], factor / count)
+        slopes, by_weight = (
+            partial(objective.slopes, y=records.y.index_select(0, rows)),
+            zip(weights, totals, strict=True),
+        )
+        stack.add_gradients(arguments(records.x)[0], rows, slopes, dict(by_weight), factor / rows.shape[0])
 
     while len(heard):
         for rows in heard[torch.randperm(len(heard))].tensor_split(batches_in(len(heard), batch)):

@@ -1,15 +1,14 @@
 """Runs each update over the validation set: whole, and without the part that anyone could have sent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .products import Key, Mix
 from .span import Span
 from .state import Model, State, Update
-from .validation import Pass
+from .validation import Mix, Pass
 from .vectors import BLOCK, dot, norm, slices, stacked
 
 
@@ -35,32 +34,29 @@ def trials(state: State, updates: Sequence[Update], residual: Tensor) -> Iterato
 
     weights = torch.empty(len(base.vector))
 
-    def run(change: Tensor, known: Mapping[Key, Mix]) -> Pass:
+    def run(change: Tensor, mix: Mix | None = None) -> Pass:
         for part in slices(len(weights)):
             torch.add(base.vector[part], change[part], out=weights[part])
-        return validation.run(weights, known)
+        return validation.run(weights, mix)
 
-    kept = sum(tensor.numel() for tensor in (base.logits, *base.run.products.values()))
+    kept = sum(tensor.numel() for tensor in base.run if tensor is not None)
     for some in slices(len(vectors), max(1, 2 * BLOCK // (len(base.vector) + kept))):
         rows = stacked(vectors[some])
-        sizes, wholes = [norm(row[:trained]) for row in rows], [run(row, {}) for row in rows]
+        sizes, wholes = [norm(row[:trained]) for row in rows], [run(row) for row in rows]
         span.remove(rows, parts[some])
         mixed = _mixed(wholes, models, others, parts[some])
-        for row, size, whole, known in zip(rows, sizes, wholes, mixed, strict=True):
+        for row, size, whole, mix in zip(rows, sizes, wholes, mixed, strict=True):
             # The floor keeps what rounding leaves of a replayed step from having a direction.
             aim = unit * dot(best, row[:trained]) / (norm(row[:trained]) + 0.01 * size + 1e-30)
-            yield Trial(whole.logits - base.logits, run(row, known).logits - base.logits, aim)
+            yield Trial(whole.logits - base.logits, run(row, mix).logits - base.logits, aim)
 
 
-def _mixed(
-    passes: Sequence[Pass], models: Sequence[Model], others: Sequence[Model], parts: Tensor
-) -> list[dict[Key, Mix]]:
-    """The products that each pass would have had without its parts of the span."""
-    mixed: list[dict[Key, Mix]] = [{} for _ in passes]
-    for key, product in passes[0].products.items():
-        sides = passes, [model.run for model in models], [other.run for other in others]
-        if all(key in each.products for side in sides for each in side):
-            own, *directions = ([each.products[key] for each in side] for side in sides)
-            for known, row in zip(mixed, Span(*directions, len(product)).remove(stacked(own), parts), strict=True):
-                known[key] = Mix(row, models[-1].run.products[key])
-    return mixed
+def _mixed(passes: Sequence[Pass], models: Sequence[Model], others: Sequence[Model], parts: Tensor) -> list[Mix | None]:
+    """The product that each pass would have had without its parts of the span."""
+    if passes[0].product is None:
+        return [None] * len(passes)
+    own, earlier, moments = (
+        [each.product for each in side if each.product is not None]
+        for side in (passes, (model.run for model in models), (other.run for other in others))
+    )
+    return [Mix(row, earlier[-1]) for row in Span(earlier, moments, len(own[0])).remove(stacked(own), parts)]

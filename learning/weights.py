@@ -1,8 +1,9 @@
 """A model's weights as one flat vector, and as a safetensors file."""
 
+# pyright: reportPrivateImportUsage=false
+
 import json
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from itertools import chain
 
 import safetensors
@@ -17,11 +18,14 @@ from ..common.files import Unreadable, check_format
 from .features import Features
 from .modules import best_device, call, feed, is_frozen, pass_size, trainable, wide
 from .records import Inputs, arguments, chunks, each
-from .stack import stack_of
+from .stack import Stack, stack_of
 
 FROZEN_FORMAT = 1
 
 MAX_OUTPUT = 1e9  # Outputs are cut there, so no label may be larger.
+
+First = Callable[[nn.Linear, Tensor], Tensor | None]
+"""May give the outputs of a linear layer that all the records go straight into."""
 
 
 class WrongTensors(Unreadable):
@@ -122,32 +126,40 @@ class Network:
         return self._features.staged(x, apart) if self._frozen else (self.module, x)
 
     @torch.no_grad()
-    def outputs(self, weights: Tensor, x: Inputs) -> Tensor:
+    def outputs(self, weights: Tensor, x: Inputs, first: First | None = None) -> Tensor:
         """The logits, one row for each record. They are finite whatever the weights."""
-        model, x, size = self._to_score(weights, x)
-        like, run = feed(model, each(x, lambda part: part[:0])), partial(call, model)
-        if like[0].is_cpu and (stack := stack_of(model, like)):
-            size, run = stack.scoring_size, lambda given: stack.outputs(*given)
-        outputs = torch.cat([run(feed(model, part)) for part in chunks(x, size)])
+        model, x, stack = self._to_score(weights, x)
+        if stack is None:
+            outputs = torch.cat([call(model, feed(model, part)) for part in chunks(x, pass_size(arguments(x)))])
+        else:
+            if first and stack.split and (found := first(stack.split[0], arguments(x)[0])) is not None:
+                x, stack = found, stack.split[1]
+            outputs = torch.cat([stack.outputs(*feed(model, part)) for part in chunks(x, stack.scoring_size)])
         return outputs.to("cpu", torch.float32).nan_to_num_().clamp_(-MAX_OUTPUT, MAX_OUTPUT)
 
     def pull_back(self, weights: Tensor, x: Inputs, slopes: Tensor) -> Tensor:
         """The gradient in the trainable weights of a function whose gradient in the outputs is `slopes`."""
-        model, x, size = self._to_score(weights, x)
-        total, leaves = torch.zeros(self.size, device=self._device), trainable(model)
+        model, x, stack = self._to_score(weights, x)
+        leaves = trainable(model)
+        total = leaves[0].new_zeros(self.size)
+        totals = {leaf: part.view(leaf.shape) for leaf, part in zip(leaves, total.split(self._sizes), strict=False)}
+        size = stack.training_size if stack else pass_size(arguments(x))
         for part, slope in zip(chunks(x, size), slopes.split(size), strict=True):
+            if stack:
+                stack.add_gradients(arguments(part)[0], torch.arange(len(slope)), slope.reshape_as, totals, 1.0)
+                continue
             outputs = call(model, feed(model, part))
             # Passing the slopes as `grad_outputs` would make torch import sympy, which takes over a second.
             value = (outputs * slope.to(outputs).reshape(outputs.shape)).sum()
-            gradients = torch.autograd.grad(value, leaves, materialize_grads=True)
-            total[: self.trained] += torch.cat([gradient.flatten() for gradient in gradients])
-        return total.cpu().nan_to_num_(0, 0, 0)
+            torch._foreach_add_([*totals.values()], torch.autograd.grad(value, leaves, materialize_grads=True))
+        return total.to("cpu", torch.float32).nan_to_num_(0, 0, 0)
 
-    def _to_score(self, weights: Tensor, x: Inputs) -> tuple[nn.Module, Inputs, int]:
+    def _to_score(self, weights: Tensor, x: Inputs) -> tuple[nn.Module, Inputs, Stack | None]:
         model, x = self.staged(x)
         self.load(weights)
         self.set_mode(False)
-        return model, x, pass_size(arguments(x))
+        like = feed(model, each(x, lambda part: part[:0]))
+        return model, x, stack_of(model, like) if like[0].is_cpu else None
 
     def _home(self, name: str) -> tuple[nn.Module, str]:
         path, _, own = name.rpartition(".")

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from fedledger.learning import products, vectors
+from fedledger.learning import vectors
 from fedledger.learning.agreement import Agreement
 from fedledger.learning.records import Records
 from fedledger.learning.settlement import settle
 from fedledger.learning.span import Span
 from fedledger.learning.state import Memory, Model, State, Update
 from fedledger.learning.trials import trials
-from fedledger.learning.validation import Validation
+from fedledger.learning.validation import Mix, Validation
 from fedledger.learning.vectors import Shelf
 from fedledger.learning.weights import Network
 from fedledger.planfile import make_plan
@@ -77,15 +77,25 @@ class Plain(nn.Module):
         return self.last(self.norm(self.first(x.flatten(1)).relu_()))
 
 
-class Constrained(Plain):
+class Stacked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(200, 8), nn.Linear(8, 3)
+
+    def forward(self, x):
+        return self.last(torch.relu(self.first(x.flatten(1))))
+
+
+class FixedBias(Stacked):
+    def __init__(self):
+        super().__init__()
+        self.first.bias.requires_grad_(False).detach().fill_(10)
+
+
+class Constrained(Stacked):
     def forward(self, x):
         self.first.weight.data.renorm_(2, 0, 0.5)
         return super().forward(x)
-
-
-class Twice(Plain):
-    def forward(self, x):
-        return super().forward(x) + super().forward(x.flip(1))
 
 
 def start(kind, rounds):
@@ -99,16 +109,15 @@ def start(kind, rounds):
     return state, [Update(f"peer-{i}", 50 + i, change) for i, change in enumerate(changes)]
 
 
-@pytest.mark.parametrize(("kind", "mixes"), [(Plain, True), (Twice, True), (Constrained, False)])
+@pytest.mark.parametrize(("kind", "mixes"), [(Stacked, 4), (FixedBias, 0), (Plain, 0), (Constrained, 0)])
 def test_mixed_products_give_the_outputs_of_a_whole_pass(monkeypatch, kind, mixes):
-    (state, updates), fits, answers = start(kind, 4), products.Mix.fits, []
-    monkeypatch.setattr(products.Mix, "fits", lambda *given: answers.append(fits(*given)) or answers[-1])
+    (state, updates), fits, answers = start(kind, 4), Mix.fits, []
+    monkeypatch.setattr(Mix, "fits", lambda *given: answers.append(fits(*given)) or answers[-1])
     residual = torch.randn_like(state.base.logits)
     mixed = list(trials(state, updates, residual))
-    assert answers and any(answers) == mixes
-    assert not answers[-1]  # The replayed step leaves only rounding errors.
+    assert sum(answers) == mixes  # Never the replayed step, which leaves only rounding errors.
 
-    monkeypatch.setattr(products.Mix, "fits", lambda *_: False)
+    monkeypatch.setattr(Mix, "fits", lambda *_: False)
     for one, other in zip(mixed, trials(state, updates, residual), strict=True):
         assert torch.allclose(one.new, other.new, atol=1e-5)
 
@@ -126,3 +135,13 @@ def test_a_round_from_disk_has_the_bits_of_one_from_memory(no_room, rule):
     shelved = settle(plan, 3, state, updates, Agreement(1e-5, leader.numbers))
     assert len(held.model.vector) > vectors.SLICE and shelved.shares == held.shares
     assert torch.equal(bits(shelved.model.weights), bits(held.model.weights))
+
+
+@pytest.mark.parametrize("kind", [Stacked, FixedBias, Plain])
+def test_the_gradient_over_the_validation_set_is_that_of_autograd(kind):
+    state, _ = start(kind, 3)
+    validation, slopes = state.base.validation, torch.randn_like(state.base.logits)
+    found, module = validation.pull_back(state.base.weights, slopes), validation.network.module
+    leaves = [weight for weight in module.parameters() if weight.requires_grad]
+    expected = torch.cat([g.flatten() for g in torch.autograd.grad((module(validation.x) * slopes.T).sum(), leaves)])
+    assert torch.allclose(found[: len(expected)], expected, atol=1e-3)
