@@ -30,7 +30,7 @@ class Size(NamedTuple):
     predictions: int
 
 
-SIZES = {"small": Size(3, 300, 8, 3, 100), "large": Size(20, 20_000, 40, 10, 500_000)}
+SIZES = {"small": Size(3, 300, 8, 3, 100), "large": Size(10, 20_000, 40, 10, 250_000)}
 
 COMMANDS = {
     "--help": "--help",
@@ -121,9 +121,11 @@ def across_hosts(size: Size) -> Iterator[tuple[str, float]]:
             started = time.perf_counter()
             act("owner", "status", patient=True)
             yield "`node`, until it answers", time.perf_counter() - started
+            yield from add("peer", "peer", f"--records {size.rows}", "--data 0.csv --ceiling inf")
+            if size != SIZES["small"]:  # The rest read no table.
+                return
             for name in "abcd":
                 yield from add(name, "aggregator", "", f"--host 127.0.0.1 --port {free_ports()}")
-            yield from add("peer", "peer", f"--records {size.rows}", "--data 0.csv --ceiling inf")
             yield act("peer", "rejoin", patient=True)
             for member, words in [
                 *(("owner", "fund 1"), ("peer", "leave"), ("owner", "reinstate peer"), ("peer", "rejoin")),
@@ -165,7 +167,7 @@ def main() -> None:
         print(f"{name}:", ", ".join(f"{count:,} {what}" for what, count in SIZES[name]._asdict().items()))
     print(f"\n| | {' | '.join(names)} |\n|{' --- |' * (len(names) + 1)}")
     for what, each in times.items():
-        print(f"| {what} | {' | '.join(each.values())} |")
+        print(f"| {what} | {' | '.join(each.get(name, '') for name in names)} |")
 
 
 if __name__ == "__main__":
