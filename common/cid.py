@@ -8,6 +8,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Annotated, NamedTuple
 
 from pydantic import StringConstraints
@@ -21,6 +22,7 @@ NODE = b"\x01\x70\x12\x20"
 
 # 36 bytes fill 57 letters and three bits of the last, whose other two bits are zero.
 _PATTERN = "b[a-z2-7]{57}[aeimquy4]"
+_PAIRS = list(map("".join, product("abcdefghijklmnopqrstuvwxyz234567", repeat=2)))
 _LINK = re.compile(rb"\x12.\x0a\x24(.{36})\x12\x00\x18", re.DOTALL)
 
 Cid = Annotated[str, StringConstraints(pattern=f"^{_PATTERN}$")]
@@ -36,7 +38,8 @@ def from_bytes(raw: bytes) -> str:
     """The inverse of `to_bytes`, for any 36 bytes, whether or not they could name a file."""
     if len(raw) != 36:
         raise ValueError(f"a CID has 36 bytes, not {len(raw)}")
-    return "b" + base64.b32encode(raw).decode().rstrip("=").lower()
+    bits = int.from_bytes(raw) << 2  # Two letters at a time, since every node converts every submission's CID.
+    return "b" + "".join([_PAIRS[bits >> shift & 1023] for shift in range(280, -1, -10)])
 
 
 def name_of(block: bytes | memoryview, kind: bytes) -> bytes:

@@ -69,7 +69,7 @@ def audit(
             skipped += [] if report else [number]
             done, updates, number = number, updates + len(report.lines if report else ()), None
             show(done, total, updates)
-        books.check_balance(_balance_wei(contract, history))
+        books.check_balance(contract.snapshot(history)[1])
     except (StorageDown, ChainDown, Refused):
         raise
     except FedledgerError as error:
@@ -81,15 +81,6 @@ def audit(
             "lists and the money are checked, and the models and scores cannot be"
         )
     return Audit(mismatch is None, done, len(skipped), updates, number, mismatch, notes)
-
-
-def _balance_wei(contract: Contract, history: History) -> int:
-    while True:
-        held_wei = contract.rpc.number(
-            "eth_getBalance", contract.address, hex(contract.logs.confirmed()) if contract.confirmations else "latest"
-        )
-        if not contract.refresh(history):
-            return held_wei
 
 
 def _count_finalized(contract: Contract, last_block: int) -> int:

@@ -1,6 +1,7 @@
 """Questions to the ledger. The chain alone gives scores, pay and slashes. IPFS adds reasons and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -15,6 +16,9 @@ from ..plan import WEI, Plan
 from ..storage.blobs import Blobs
 from .documents import Charter, Report, read
 from .reasons import Reasons
+
+FETCHERS = 4
+FETCHED_AHEAD = 32
 
 
 @dataclass(frozen=True)
@@ -100,14 +104,15 @@ class Ledger:
         """Every finalized round."""
         rounds = self._history.finalized
         self._outline.fill(1, len(rounds))
-        return list(map(_round, rounds, map(self._report, rounds), self._contract.gas(rounds)))
+        return list(map(_round, rounds, self._reports(rounds), self._contract.gas(rounds)))
 
     def peer(self, who: str) -> PeerDetail:
         """One peer, by its name, its address or the start of that, and why it was paid what it was in each round."""
         member = self._find(who)
         self._outline.fill(1, len(self._history.rounds), [member.address])
+        reports = self._reports([each for each in self._history.finalized if member.address in each.submissions])
         entries = [
-            self._entries(each, self._report(each) if member.address in each.submissions else None, [member])[0]
+            self._entries(each, next(reports) if member.address in each.submissions else None, [member])[0]
             for each in self._history.finalized
         ]
         return PeerDetail(**vars(summary_of(member)), rounds=entries)
@@ -118,7 +123,7 @@ class Ledger:
             raise BadInput(f"there is no finalized round {number}. " + (f"Use 1 to {count}." if count else "None is."))
         self._outline.fill_latest(number)
         finalized = self._history.finalized[number - 1]
-        report, result = self._report(finalized), finalized.result
+        report, result = next(self._reports([finalized])), finalized.result
         assert result is not None
         members = [member for member in self._history.members.values() if member.address in finalized.submissions]
         signers = [str(self._contract.domain.signer(result, signature)) for signature in finalized.signatures]
@@ -135,8 +140,16 @@ class Ledger:
     def _plan(self) -> Plan | None:
         return read(self._blobs, self._history.charter, Charter).plan if self._blobs else None
 
-    def _report(self, finalized: Round) -> Report | None:
-        return read(self._blobs, finalized.result.report, Report) if self._blobs and finalized.result else None
+    def _reports(self, rounds: Sequence[Round]) -> Iterator[Report | None]:
+        """Fetched side by side, a few at a time."""
+
+        def report(finalized: Round) -> Report | None:
+            return read(self._blobs, finalized.result.report, Report) if self._blobs and finalized.result else None
+
+        for start in range(0, len(rounds), FETCHED_AHEAD):
+            with ThreadPoolExecutor(FETCHERS) as pool:
+                reports = pool.map(report, rounds[start : start + FETCHED_AHEAD])
+            yield from reports
 
     def _find(self, who: str) -> Member:
         members, wanted = self._history.members.values(), who.strip().lower()

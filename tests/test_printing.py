@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from fedledger.cli import run
 from fedledger.cli.app import app
-from fedledger.cli.output import print_fields
+from fedledger.cli.output import print_fields, print_table
 from fedledger.common.errors import BadInput
 
 
@@ -32,3 +32,11 @@ def test_a_runs_result_names_each_peers_file_and_explains_a_low_recall(capsys, f
     second = [line.split()[1] for line in out.splitlines() if line.startswith("peer-")]
     assert second == (["north.csv", "-"] if files else ["honest", "honest"])
     assert ("--threshold" in out) == (recall == 0)
+
+
+def test_a_table_lines_up_wide_letters_and_wraps_a_reason(capsys):
+    rows = [("病院", 1, "word " * 13), ("a", 1000, "")]
+    rows = [SimpleNamespace(name=name, records=records, loss=None, reason=reason) for name, records, reason in rows]
+    print_table(rows, ["name", "records", "loss", "reason"])
+    first = "病院        1  " + " ".join(["word"] * 12)
+    assert capsys.readouterr().out.splitlines() == ["name  records  reason", first, " " * 15 + "word", "a       1,000"]

@@ -7,7 +7,9 @@ from typer.testing import CliRunner
 
 import fedledger
 from fedledger.cli.app import app
+from fedledger.ledger.history import History
 from fedledger.ledger.wallet import address_of, new_key
+from fedledger.node.auditor import audit
 from support.world import World
 
 NAME = "=1+1 [red]x[/red] \x1b[2J"
@@ -78,3 +80,16 @@ def test_bad_questions_name_their_cause(w):
     }.items():
         with pytest.raises(fedledger.BadInput, match=cause):
             ask()
+
+
+def test_the_audit_checks_a_round_before_it_reads_the_next(w, monkeypatch):
+    monkeypatch.setattr("fedledger.ledger.logs.PAGE", 4)
+    steps, apply = [], History.apply
+
+    def noted(history, event):
+        steps.extend([event.name] * (event.name == "Finalized"))
+        apply(history, event)
+
+    monkeypatch.setattr(History, "apply", noted)
+    assert audit(w.contract, w.blobs, w.keys.reader, lambda *progress: steps.append(progress)).ok
+    assert steps == [(0, 2, 0), "Finalized", (1, 2, 4), "Finalized", (2, 2, 7)]
