@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ..learning.behaviours.backdoor import success
@@ -26,6 +27,8 @@ from .inputs import Material, confirm, software
 
 Row = dict[str, Any]
 
+AGE_READER_BYTES = 119  # A sealed file's first lines, which name the format and the one reader.
+
 
 def play(plan: LocalPlan, held: Any, inputs: Row) -> Row:
     """The rows that one run adds to each table."""
@@ -47,6 +50,11 @@ def seeded_keys(plan: LocalPlan) -> Keys:
     return Keys(owner=keys("owner", 1)[0], reader=sealing.new_key(), raft="", aggregators=aggregators, peers=peers)
 
 
+def _unpadded_size(sealed: bytes) -> int:
+    """Sealing follows those lines with about 100 bytes of random length, and runs would not repeat."""
+    return AGE_READER_BYTES + len(sealed) - sealed.index(b"\n--- ")
+
+
 class _Cell:
     def __init__(self, material: Material, chain: Chain) -> None:
         self._material, self._chain, self._blobs = material, chain, MemoryBlobs()
@@ -63,6 +71,7 @@ class _Cell:
         self._gas: dict[int, Counter[str]] = {}
         """By round and sender. Joining counts towards the first round, and withdrawing towards the last."""
         self._reports: list[Report] = []
+        self._uploads: Counter[int] = Counter()
         self._downloads: Counter[int] = Counter()
         """By round: the model, for each peer that sent an update and did not hold it. Here they share one copy."""
         self._holds: dict[str, str] = {}
@@ -103,8 +112,13 @@ class _Cell:
         self._catch_up()
         self._settler.follow(current.number)
         self._reports.append(read(self._blobs, result.report, Report))
+        self._count_traffic(current)
         self._blobs.forget(*current.submissions.values())
-        size = len(self._blobs.get(current.base, self._federation.network.max_file_bytes))
+
+    def _count_traffic(self, current: Round) -> None:
+        fetch = partial(self._blobs.get, max_bytes=self._federation.network.max_file_bytes)
+        self._uploads[current.number] = sum(_unpadded_size(fetch(cid)) for cid in current.submissions.values())
+        size = len(fetch(current.base))
         self._downloads[current.number] = size * sum(self._holds.get(p) != current.base for p in current.submissions)
         self._holds |= dict.fromkeys(current.submissions, current.base)
 
@@ -151,7 +165,7 @@ class _Cell:
             "progress": report.progress,
             "paid": sum(finalized.paid_wei.values()) / WEI,
             "gas": self._gas[finalized.number].total(),
-            "upload_bytes": sum(line.size_bytes for line in report.lines),
+            "upload_bytes": self._uploads[finalized.number],
             "download_bytes": self._downloads[finalized.number],
         }
 

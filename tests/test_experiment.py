@@ -110,6 +110,9 @@ def test_a_run_repeats_exactly_whatever_ran_before_and_its_books_add_up(experime
     both, one = experiment(text, "sweep.seeds=[0, 1]"), experiment(text, "sweep.seeds=[1]", out="again")
     for name in "rounds", "peers", "peer_rounds":
         assert getattr(both, name).query("seed == 1").reset_index(drop=True).equals(getattr(one, name))
+    up, down = (one.rounds[name] / one.rounds["updates"] for name in ("upload_bytes", "download_bytes"))
+    assert (down > 4 * 650).all() and (up - down).between(200, 600).all()
+    assert one.runs["upload_bytes"].item() == one.rounds["upload_bytes"].sum()
     assert both.peers["score"][0] != one.peers["score"][0]
     peers = one.peers.set_index("name")
     assert list(peers["cost"]) == [0.5, 0.5, 0.5, 0] and (peers["gas"] > 60_000).all()
