@@ -6,6 +6,7 @@ from pathlib import Path
 from ..plan import LocalPlan
 
 UNHURRIED_S = 86_400
+GIVE_UP = 60  # Times the plan's patience, for a step that the replicas or the peers' processes must take.
 _PEERS, _WEIGHTS = 50, 5_000_000  # A round of up to so many updates, with so many weights in all, fits the defaults.
 
 
@@ -18,6 +19,27 @@ def paced(plan: LocalPlan, weights: int, all_answer: bool) -> LocalPlan:
         "patience_s": min(UNHURRIED_S, round(given.patience_s * load)),
     }
     return plan.model_copy(update={"round": given.model_copy(update={key: longer[key] for key in plan.unset})})
+
+
+class Patience:
+    """When a stage counts as stuck. If the plan names no patience, nothing says how long honest work may take.
+
+    But a replica votes through the chain only once it has settled the round, and the others need about as long.
+    """
+
+    def __init__(self, plan: LocalPlan) -> None:
+        self._least_s = GIVE_UP * plan.round.patience_s
+        self._most_s = UNHURRIED_S if "patience_s" in plan.unset else self._least_s
+        self.begin(0)
+
+    def begin(self, votes: int) -> None:
+        """The votes that a resumed run finds say nothing of how long settling takes."""
+        self._votes, self._limit_s = votes, self._most_s
+
+    def is_over(self, waited_s: float, votes: int) -> bool:
+        if votes > self._votes:
+            self._limit_s = min(self._limit_s, max(self._least_s, GIVE_UP * waited_s))
+        return waited_s > self._limit_s
 
 
 def shortage(folder: Path, plan: LocalPlan, model_bytes: int, update_bytes: int) -> str | None:

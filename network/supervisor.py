@@ -29,7 +29,7 @@ from .forkserver import preload
 from .founding import endow
 from .home import Home, Live
 from .outcome import Display, LocalPeer, PlanRefused, RunResult
-from .pacing import UNHURRIED_S
+from .pacing import UNHURRIED_S, Patience
 from .processes import Helper, Processes, cores, later, reserved_ports
 from .services import Services
 
@@ -39,7 +39,6 @@ KEPT_ROUNDS = 100  # In full. A longer run reads the others again at its end.
 LOOK_S = 0.1  # Between looks at the processes and the peers, however many events come.
 QUIET_S = 3  # How long a round may wait before the display says for whom.
 REMIND_S = 10
-GIVE_UP = 60  # Times the plan's patience, for a step that the replicas or the peers' processes must take.
 
 
 def supervise(
@@ -140,7 +139,7 @@ class _Supervisor:
     ) -> None:
         self._blobs, self._history, self._watch = blobs, watch.history, watch
         self._send = partial(contract.send, owner)
-        self._give_up_s = UNHURRIED_S if "patience_s" in plan.unset else GIVE_UP * plan.round.patience_s
+        self._patience = Patience(plan)
         self._retention = Retention(blobs, watch.history, plan)
         self._processes, self._display, self._started = processes, display, started
         self._shown = max(done, default=len(self._history.finalized))
@@ -188,14 +187,16 @@ class _Supervisor:
         history, current, now = self._history, self._history.current, time.monotonic()
         if history.ended is not None:
             return
+        votes = len(current.votes) if current else 0
         if (stage := (len(history.rounds), current is None or current.closed)) != self._stage:
             self._stage, self._stage_since = stage, now
+            self._patience.begin(votes)
             self._remind_at = now + min(QUIET_S, history.terms.deadline_s / 2)
         waited_s = now - self._stage_since
         left_s = history.terms.deadline_s - waited_s if current and not current.closed else None
         if current and left_s is not None and (reason := self._dead_end(current, left_s)):
             self._send("close", f"too few peers: {reason}, and round.min_peers is {history.terms.min_peers}")
-        elif (waited_s if left_s is None else -left_s) > self._give_up_s:
+        elif self._patience.is_over(waited_s if left_s is None else -left_s, votes):
             raise FedledgerError(f"{summary(history)}, for {waited_s:.0f} s. The logs in the run's folder say why.")
         elif now > self._remind_at:
             self._remind_at = now + REMIND_S

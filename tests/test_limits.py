@@ -7,7 +7,7 @@ import pytest
 from test_run import Shell
 
 from fedledger.common.errors import BadInput
-from fedledger.network.pacing import UNHURRIED_S, paced, shortage
+from fedledger.network.pacing import UNHURRIED_S, Patience, paced, shortage
 from fedledger.planfile import load_plan
 
 HUGE = """
@@ -61,6 +61,24 @@ def test_waits_that_a_plan_leaves_unset_stretch_with_the_run():
 
 def test_waits_that_a_plan_names_are_kept_even_at_their_defaults():
     assert waits("local.peers=1000", "round.deadline_s=120", "round.patience_s=10") == (120, 10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "found", "voted_s", "limit_s"),
+    [
+        ((), 0, 1, 600),
+        ((), 0, 100, 6000),
+        ((), 1, 100, UNHURRIED_S),
+        (("round.patience_s=2",), 0, 100, 120),
+    ],
+    ids=["disagreement", "slow scoring", "resumed", "named"],
+)
+def test_a_round_that_no_quorum_signs_is_given_up_by_the_time_of_its_first_vote(settings, found, voted_s, limit_s):
+    patience = Patience(load_plan(None, settings))
+    for _ in range(2):
+        patience.begin(found)
+        assert not patience.is_over(voted_s - 1, found)
+        assert [patience.is_over(s, 1) for s in (voted_s, limit_s, limit_s + 1)] == [False, False, True]
 
 
 def test_a_run_that_may_fill_its_disk_says_so(tmp_path, monkeypatch):
