@@ -22,7 +22,7 @@ from .listener import Listener
 
 MAX_RPC_BYTES = 2**20
 MAX_DESK_BYTES = 2**16
-MAX_BRACKETS = 2000
+MAX_BRACKETS = 2000  # Bounds the depth of JSON, and the objects that parsing it makes.
 REQUEST_S = 150  # To send a body, be served and read the answer.
 IDLE_S = 60
 _BYTES_A_TOKEN = 2**16
@@ -161,7 +161,6 @@ async def _body(request: web.BaseRequest, max_bytes: int) -> bytes:
     if (size := request.content_length or 0) > max_bytes:
         raise web.HTTPRequestEntityTooLarge(max_bytes, size, text=f"This request may have up to {max_bytes:,} bytes.")
     body = await request.content.read()
-    # Deep JSON is refused here, before any parser recurses into it.
     if body.count(b"[") + body.count(b"{") > MAX_BRACKETS:
         raise web.HTTPBadRequest(text=f"A request may hold up to {MAX_BRACKETS:,} lists and objects.")
     return body

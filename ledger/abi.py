@@ -1,6 +1,7 @@
 """The compiled contract, and its calls, errors and events as bytes."""
 
 import json
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +42,8 @@ def error(data: object) -> str | None:
         data = data.get("result") or data.get("data")
     for kind, name in _ENTRIES:
         if kind == "error" and isinstance(data, str) and data[:10] == _hash(kind, name)[:10]:
-            return f"{name}({', '.join(map(str, _layout(kind, name).read(bytes.fromhex(data[10:]), 0)))})"
+            with suppress(ValueError):
+                return f"{name}({', '.join(map(str, _layout(kind, name).read(bytes.fromhex(data[10:]), 0)))})"
     return None
 
 

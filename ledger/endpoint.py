@@ -16,6 +16,8 @@ from .local import LocalChain
 from .rpc import LOCAL_CLIENT, Refused
 
 MAX_BYTES = 2**20
+MAX_BATCH_BYTES = 2**24
+"""Once the answers to a batch take this much, its other calls are refused."""
 READS = {
     *("eth_blockNumber", "eth_chainId", "net_version", "web3_clientVersion"),
     *("eth_call", "eth_getBalance", "eth_getCode", "eth_getStorageAt", "eth_getTransactionCount"),
@@ -28,9 +30,18 @@ METHODS = READS | {"eth_sendRawTransaction", "eth_sendRawTransactionSync"}
 _ADDRESS = "0x[0-9a-fA-F]{40}"
 
 
-def _answer(chain: LocalChain, request: Any) -> bytes:
+def _answers(chain: LocalChain, batch: list[Any]) -> Iterator[bytes]:
+    size = 0
+    for request in batch:
+        yield (answer := _answer(chain, request, full=size > MAX_BATCH_BYTES))
+        size += len(answer)
+
+
+def _answer(chain: LocalChain, request: Any, full: bool = False) -> bytes:
     start = b'{"jsonrpc":"2.0","id":%b,' % to_json(request.get("id") if isinstance(request, dict) else None)
     try:
+        if full:
+            raise Refused(f"the answers to this batch take over {MAX_BATCH_BYTES:,} bytes: ask for less at once")
         return b'%b"result":%b}' % (start, _result(chain, request))
     except Refused as error:
         return b'%b"error":%b}' % (start, to_json({"code": -32000, "message": str(error), "data": error.data}))
@@ -69,13 +80,13 @@ def serve(chain: LocalChain, host: str = "127.0.0.1", port: int = 0) -> Iterator
             except ValueError:
                 return self.send_error(400)
             try:
-                replies = [_answer(chain, each) for each in (asked if isinstance(asked, list) else [asked])]
+                reply = (
+                    b"[%b]" % b",".join(_answers(chain, asked)) if isinstance(asked, list) else _answer(chain, asked)
+                )
             except (FedledgerError, OSError) as error:
                 self.close_connection = True  # The next request may find a chain that was started again.
                 return self._reply(503, "text/plain; charset=utf-8", str(error).encode())
-            self._reply(
-                200, "application/json", b"[%b]" % b",".join(replies) if isinstance(asked, list) else replies[0]
-            )
+            self._reply(200, "application/json", reply)
 
         def do_GET(self) -> None:
             """`/logs/ADDRESS/BLOCK` is a contract's logs from that block on, with a line for each block."""

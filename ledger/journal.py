@@ -56,9 +56,9 @@ class Journal:
         line = entry.summed().encode() + b"\n"
         try:
             with self._path.open("r+b") as file:
-                file.seek(self._size)
+                file.truncate(file.seek(self._size))  # First, or a kill could leave the end of a line that had failed.
                 file.write(line)
-                file.truncate()
+                file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
             raise FedledgerError(f"the local chain cannot write its journal {self._path}: {error.strerror}") from None

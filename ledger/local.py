@@ -179,7 +179,10 @@ def local_chain(program: Path, folder: Path, log: Path) -> Iterator[LocalChain]:
     journal = Journal(folder / "journal.jsonl")
     with tethered("Anvil", [program, *_OPTIONS], log) as anvil, closing(Archive(folder / "archive.sqlite")) as archive:
         if (saved := archive.rewind()) and saved[0] > journal.size:
-            raise FedledgerError(f"{folder}/journal.jsonl has lost its end: restore it from a backup.")
+            raise FedledgerError(
+                f"{folder}/journal.jsonl has lost its end: restore it from a backup. To go on from an older one, and "
+                "lose the later blocks, delete archive.sqlite beside it."
+            )
         port = anvil.wait_for(lambda: re.search(rb"Listening on 127\.0\.0\.1:(\d+)\s", log.read_bytes()))[1]
         with closing(LocalChain(anvil, int(port), journal, archive)) as chain:
             yield chain

@@ -44,6 +44,7 @@ class Provider:
             access.configure(session)
         options = {"timeout": (min(CONNECT_S, timeout_s), timeout_s)}
         self._provider: Any = HTTPProvider(url, options, session, exception_retry_configuration=None)
+        self._provider.decode_rpc_response = from_json  # It bounds nesting, whatever the recursion limit is.
 
     def ask(self, calls: Call | list[Call]) -> Any:
         from requests import HTTPError

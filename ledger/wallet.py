@@ -111,16 +111,18 @@ class Wallet:
         """One round trip. The local chain mines at once and never takes a block back, so a nonce can be remembered."""
         terms, self._next = self._next or self._terms(), None
         for _ in range(LOCAL_TRIES):
+            name, raw = _sign(self._account, transaction | terms)
             try:
-                receipt = self._rpc.call("eth_sendRawTransactionSync", _sign(self._account, transaction | terms)[1])
+                receipt = self._rpc.call("eth_sendRawTransactionSync", raw)
             except Refused:
-                tried, terms = terms, self._terms()
-                if terms == tried:
+                if not (receipt := self._rpc.call("eth_getTransactionReceipt", name)):  # A proxy may deliver it twice.
+                    tried, terms = terms, self._terms()
+                    if terms != tried:
+                        continue
                     _check_funds(self._rpc, self.address, _cost_wei(transaction | terms))
                     raise
-            else:
-                self._next = terms | {"nonce": terms["nonce"] + 1}
-                return receipt
+            self._next = terms | {"nonce": terms["nonce"] + 1}
+            return receipt
         raise ChainDown(f"other processes keep using the key of {self.address}.")
 
     def _send(self, transaction: dict[str, Any], confirmations: int) -> Receipt:

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from fedledger.common import cid
 from fedledger.common.errors import FedledgerError
-from fedledger.ledger import abi, archive, local
+from fedledger.ledger import abi, archive, endpoint, local
 from fedledger.ledger.contract import Contract
 from fedledger.ledger.endpoint import READS, serve
 from fedledger.ledger.history import Terms
 from fedledger.ledger.journal import Journal
 from fedledger.ledger.rpc import ChainDown, Refused, Rpc
-from fedledger.ledger.wallet import Wallet, address_of, new_key
+from fedledger.ledger.wallet import Wallet, address_of, balance_wei, new_key
 from fedledger.ledger.watch import Watch
 from fedledger.network import programs
-from support.chains import anvil
+from support.chains import anvil, proxy
 
 KEYS = [f"0x{number:064x}" for number in (1, 2, 3)]
 PEERS = [address_of(key) for key in KEYS]
@@ -112,6 +112,19 @@ def test_too_many_logs_are_refused_and_come_in_parts(twins, monkeypatch):
     assert vars(Contract(rpc, contract.address).history()) == whole
 
 
+def test_a_batch_cannot_multiply_the_limit_on_an_answer(twins, monkeypatch):
+    everything = "eth_getLogs", [{"fromBlock": "0x0"}]
+    monkeypatch.setattr(endpoint, "MAX_BATCH_BYTES", 1000)
+    assert twins[0].batch([("eth_chainId", []), everything])[1]
+    with pytest.raises(Refused, match="less at once"):
+        twins[0].batch([everything] * 2)
+
+
+def test_a_revert_that_is_cut_short_names_no_error():
+    whole = abi._hash("error", "WrongRound")[:10] + f"{1:064x}{2:064x}"
+    assert [abi.error(whole[:end]) for end in (None, -1, -2)] == ["WrongRound(1, 2)", None, None]
+
+
 words = st.sampled_from([None, True, 7, "", "latest", "0x", "0x1", "0x" + "f" * 16, "0x" + "f" * 64, "0x" + "g" * 64])
 fields = st.sampled_from(["address", "topics", "fromBlock", "toBlock", "blockHash"])
 junk = st.recursive(words, lambda inner: st.lists(inner, max_size=5) | st.dictionaries(fields, inner), max_leaves=6)
@@ -188,3 +201,23 @@ def test_a_client_outlasts_a_restart_of_its_node(tmp_path):
         rpc.number("eth_blockNumber")
     with running(tmp_path / "chain") as (chain, _), serve(chain, port=int(rpc.url.rpartition(":")[2])):
         assert rpc.number("eth_blockNumber") == 1
+
+
+def test_a_transaction_that_a_proxy_delivers_twice_pays_once(tmp_path):
+    def twice(request, forward):
+        if request["method"].startswith("eth_send") and not doubled:
+            doubled.append(forward(request))
+        return forward(request)
+
+    doubled = []
+    with running(tmp_path / "chain") as (chain, rpc), proxy(rpc, twice) as far:
+        chain.fund(PEERS[:1], 10**20)
+        assert Wallet(far, KEYS[0]).transfer(PEERS[1], 5) == doubled[0]["result"]
+        assert balance_wei(rpc, PEERS[1]) == 5
+
+
+@pytest.mark.parametrize("user", ["", "user:word@"], ids=["bare", "web3"])
+def test_a_deeply_nested_answer_is_a_chain_that_is_down(twins, monkeypatch, user):
+    monkeypatch.setattr(endpoint, "_result", lambda *_: b"[" * 100_000 + b"]" * 100_000)
+    with pytest.raises(ChainDown):
+        Rpc(twins[0].url.replace("//", f"//{user}")).call("eth_chainId")
