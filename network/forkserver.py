@@ -40,7 +40,7 @@ class _Server:
         with theirs:
             self.process = tether(
                 [sys.executable, "-c", f"from {__name__} import serve; serve(4)"],
-                ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 redirect="4>&1 >&2",  # What a user's code prints is no result.
                 stdout=theirs.fileno(),
             )

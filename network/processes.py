@@ -120,7 +120,7 @@ class Helper:
             try:
                 while isinstance(reply := process.connection.recv(), str):
                     self._say(reply)
-            except (EOFError, ConnectionError):
+            except (EOFError, OSError):
                 self._process = None
                 _mourn("the owner's process", process, deaths + 1, self._log)
                 return self.begin(method, *arguments, deaths=deaths + 1)()

@@ -35,6 +35,18 @@ def test_a_helper_that_is_killed_with_its_server_is_made_anew(helper):
     assert helper.call("count") == 1 and helper.said == ["made"] * 2
 
 
+def test_a_helper_that_is_killed_in_the_middle_of_its_answer_is_asked_again(helper, tmp_path):
+    assert helper.call("die_while_answering", tmp_path / "mark") == "whole" and helper.said == ["made"] * 2
+
+
+def test_a_script_may_have_a_path_object_in_its_sys_path():
+    script = (
+        "import sys, pathlib; sys.path.append(pathlib.Path('lib'))\n"
+        "from fedledger.network.forkserver import fork; print(fork(id).join())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n"
+
+
 def test_a_call_that_always_kills_is_given_up(helper):
     with pytest.raises(FedledgerError, match="keeps dying, with code -9"):
         helper.call("die")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from multiprocessing.connection import Connection
 
 from fedledger.common.errors import BadInput
 
@@ -23,6 +24,12 @@ class Subject:
 
     def die(self):
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def die_while_answering(self, mark):
+        if not mark.exists():
+            mark.touch()
+            Connection._send_bytes = lambda parent, _: parent._send(b"\0\0\1\0half") or self.die()
+        return "whole"
 
     def surroundings(self):
         return os.getcwd(), os.environ.get("NEW")  # noqa: PTH109
