@@ -175,7 +175,7 @@ def _made_up(part: Tensor) -> Tensor:
 def _undrawn(device: torch.device) -> Iterator[Callable[[], bool]]:
     """Whether nothing random has been drawn yet.
 
-    Python's draws are watched in this thread alone, since Raft's timers and a websocket's pings move its generator too.
+    Python's draws are watched in this thread alone, since other threads move its generator too.
     """
 
     def dice() -> tuple:

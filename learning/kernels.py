@@ -122,5 +122,15 @@ def channels_last(x: Tensor) -> Tensor:
     return x.to(memory_format=torch.channels_last) if x.dim() == 4 else x
 
 
+def margins_of(padding: Sizes | str, kernel: Sequence[int], dilation: Sizes = 1) -> list[int]:
+    """A convolution's, low and high, from the last axis."""
+    if isinstance(padding, str):
+        spans = [gap * (size - 1) for size, gap in zip(kernel, spread(dilation, len(kernel)), strict=True)]
+        pairs = [(span // 2, span - span // 2) if padding == "same" else (0, 0) for span in spans]
+    else:
+        pairs = [(margin, margin) for margin in spread(padding, len(kernel))]
+    return [side for pair in reversed(pairs) for side in pair]
+
+
 def padded(x: Tensor, margins: Sequence[int]) -> Tensor:
     return functional.pad(x, margins) if any(margins) else x

@@ -21,14 +21,16 @@ _SPATIAL = {
 }
 _SAME_SHAPE = {*_ELEMENTWISE, nn.Dropout1d, nn.Dropout2d, nn.GroupNorm, nn.LayerNorm, nn.LogSoftmax}
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_CALLING = "__call__", "_call_impl", "__getattr__", "__getattribute__"
+_PATCHES = {"forward", "_call_impl", "_conv_forward", "weight"}
 
 
 def is_bare(module: nn.Module) -> bool:
     """Whether a call runs its class's `forward` and nothing else, with ordinary weights."""
     own, kind = vars(module), type(module)
-    if kind.__call__ is not nn.Module.__call__ or kind.__getattr__ is not nn.Module.__getattr__:
+    if any(getattr(kind, name) is not getattr(nn.Module, name) for name in _CALLING) or _PATCHES & own.keys():
         return False
-    if {"forward", "weight"} & own.keys() or own["_buffers"] or any(own[hooks] for hooks in _HOOKS):
+    if own["_buffers"] or any(own[hooks] or getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS):
         return False
     return all(w is None or (type(w) is nn.Parameter and not w._backward_hooks) for w in own["_parameters"].values())
 
@@ -80,15 +82,20 @@ def forward(layer: Any, x: Tensor) -> Tensor:
     if convolve := CONVOLUTIONS.get(type(layer)):
         padding = layer.padding
         if layer.in_channels <= 4:  # With so few, oneDNN is slow at the margins.
-            x, padding = kernels.padded(x, layer._reversed_padding_repeated_twice), 0
+            x, padding = kernels.padded(x, kernels.margins_of(padding, layer.weight.shape[2:])), 0
         return convolve(x, kernels.channels_last(layer.weight), layer.bias, layer.stride, padding)
     if window := window_of(layer):
         return kernels.max_pool(x, *window)
-    if type(layer) is nn.GroupNorm and not x.is_contiguous():
+    if type(layer) is nn.GroupNorm and x.dim() > 2 and not x.is_contiguous():
         out = x.new_empty((x := x.movedim(1, -1)).shape)
         kernels.standardise(x.flatten(1, -2), layer.num_groups, layer.eps, out.flatten(1, -2))
         out = out if layer.weight is None else out.mul_(layer.weight)
         return (out if layer.bias is None else out.add_(layer.bias)).movedim(-1, 1)
     if type(layer) is nn.Tanh:
         return kernels.tanh(x, torch.empty_like(x))
+    return stock_forward(layer, x)
+
+
+def stock_forward(layer: nn.Module, x: Tensor) -> Tensor:
+    """By PyTorch's own code. `x` stays as it is."""
     return layer.forward(x.clone() if vars(layer).get("inplace") else x)

@@ -44,7 +44,7 @@ class Objective:
             return default_slopes(outputs, y)
         with torch.enable_grad():
             outputs = outputs.detach().requires_grad_()
-            return torch.autograd.grad(len(y) * self.mean(outputs, y), outputs)[0]
+            return torch.autograd.grad(len(y) * self.mean(outputs.clone(), y), outputs)[0]  # It may work in place.
 
 
 def default_losses(outputs: Tensor, y: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from torch.autograd.graph import _engine_run_backward
 from torch.nn import functional
 
 from . import kernels
-from .layers import CONVOLUTIONS, shape_after, window_of
+from .layers import CONVOLUTIONS, shape_after, stock_forward, window_of
 from .parts import Dense, Outer, channels_first
 
 Call = Callable[[], object]
@@ -148,8 +148,9 @@ class Program:
                 return stages[-1]
             return runs
 
-        x = self._laid_out(x, True, layer._reversed_padding_repeated_twice)
-        stages, kernel, stride = [x.value], layer.kernel_size, layer.stride
+        kernel = layer.weight.shape[2:]
+        x = self._laid_out(x, True, kernels.margins_of(layer.padding, kernel))
+        stages, stride = [x.value], kernels.spread(layer.stride, len(kernel))
         weight = layer.weight.detach().movedim(1, -1)
         if not weight.is_contiguous():
             self._do((ordered := self._take(*weight.shape)).copy_, weight)
@@ -231,10 +232,8 @@ class Program:
         return Node(x.value.view(shape), x.slope.view(shape), x.kept)
 
     def _any(self, layer: nn.Module, x: Node) -> Node:
-        def run(x: Tensor) -> Tensor:
-            return layer.forward(x.clone() if vars(layer).get("inplace") else x)
-
-        return self._by_autograd(run, x, shape_after(layer, x.value), not x.value[:1].is_contiguous())
+        shape, channels_last = shape_after(layer, x.value), not x.value[:1].is_contiguous()
+        return self._by_autograd(partial(stock_forward, layer), x, shape, channels_last)
 
     def _by_autograd(self, run: Callable, x: Node, shape: Sequence[int], channels_last: bool = False) -> Node:
         y, ends, wanted = self._node(shape, channels_last), [], bool(self.parts)

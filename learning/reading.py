@@ -8,14 +8,13 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from types import FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules.module import _has_any_global_hook
 
 from .layers import axes_after, is_bare, shape_after
 
@@ -29,7 +28,7 @@ class _Unreadable(Exception):
 
 def layers_of(model: nn.Module, given: Sequence[Tensor]) -> list[nn.Module] | None:
     """Layers that give the model's outputs in its present mode, or None. No argument's values or length matter."""
-    if len(given) != 1 or not given[0].is_floating_point() or _has_any_global_hook():
+    if len(given) != 1 or not given[0].is_floating_point():
         return None
     try:
         return _stand_in(model)(_Values([], given[0], given[0].dim())).taken()
@@ -37,19 +36,19 @@ def layers_of(model: nn.Module, given: Sequence[Tensor]) -> list[nn.Module] | No
         return None
 
 
-class _Count:
-    """The number of records, on which nothing may depend."""
+class _Opaque:
+    """It refuses what any object would answer, since its answer need not be the real one's."""
 
-    def __eq__(self, other: object = None) -> bool:
+    def __eq__(self, other: object = None) -> Any:
         raise _Unreadable
 
-    __bool__ = __eq__
+    __bool__ = __repr__ = __eq__
 
 
-_RECORDS = _Count()
+_RECORDS = _Opaque()  # Their number, on which nothing may depend.
 
 
-class _Values:
+class _Values(_Opaque):
     """Stands for a batch. It goes into one layer only, so the layers form a line."""
 
     def __init__(self, layers: list[nn.Module], first: Tensor, axes: int) -> None:
@@ -95,10 +94,10 @@ class _Values:
     def __getattr__(self, name: str) -> Callable:
         return partial(_FUNCTIONS[getattr(torch, name)], self)
 
-    view, __eq__, __bool__ = reshape, _Count.__eq__, _Count.__eq__
+    view = reshape
 
 
-class _Part:
+class _Part(_Opaque):
     """Stands for a module."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -139,8 +138,6 @@ class _Part:
     def __setattr__(self, name: str, value: object) -> None:
         raise _Unreadable
 
-    __eq__ = _Count.__eq__
-
 
 class _Globals(dict):
     """It stays empty unless the code writes to it."""
@@ -154,13 +151,19 @@ class _Globals(dict):
 
 def _call(function: FunctionType, *args: Any, **kwargs: Any) -> Any:
     code, names = function.__code__, _Globals(function.__globals__)
-    if code.co_freevars or code.co_exceptiontable or function.__kwdefaults__:  # A handler could hide a refusal.
+    if code.co_freevars or function.__kwdefaults__ or _pries(code):
         raise _Unreadable
     dict.__setitem__(names, "__builtins__", {})
     result = FunctionType(code, names, argdefs=_stand_in(function.__defaults__))(*args, **kwargs)
     if len(names) > 1:
         raise _Unreadable
     return result
+
+
+def _pries(code: CodeType) -> bool:
+    """A handler could hide a refusal, and a name such as `__class__` would tell of the stand-in."""
+    inner = any(_pries(value) for value in code.co_consts if type(value) is CodeType)
+    return inner or bool(code.co_exceptiontable) or any(name.startswith("__") for name in code.co_names)
 
 
 def _stand_in(value: Any) -> Any:

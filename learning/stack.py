@@ -69,7 +69,7 @@ class Stack:
         x = self._like
         for place, layer in enumerate(self._layers):
             if type(layer) is nn.Linear and x.dim() == 2:
-                return layer, Stack(self._layers[place + 1 :], x.new_empty(0, layer.out_features), False)
+                return layer, Stack(self._layers[place + 1 :], x.new_empty(0, len(layer.weight)), False)
             if type(layer) not in (nn.Flatten, nn.Unflatten):
                 break
             x = layer.forward(x)
@@ -98,14 +98,19 @@ _STACKS: WeakKeyDictionary[nn.Module, dict[bool, tuple[list, Stack]]] = WeakKeyD
 
 
 def stack_of(model: nn.Module, given: Sequence[Tensor], apart: bool = False) -> Stack | None:
-    """The model as a stack, if it is one for arguments like these. It is kept while the model stays the same."""
+    """The model as a stack, if it is one for arguments like these. It is kept while the model stays the same.
+
+    `apart` is for each record's norm. A stack would write out the gradients of a weight that it uses twice.
+    """
     if not (layers := layers_of(model, given)):
         return None
     like = given[0].new_empty(0, *given[0].shape[1:])
     weights = [(id(w), w.data_ptr(), w.requires_grad) for layer in layers for w in layer.parameters(recurse=False)]
-    if not {each for each, *_ in weights} <= set(map(id, model.parameters())):
+    used = {each for each, *_ in weights}
+    if not used <= set(map(id, model.parameters())) or (apart and len(used) < len(weights)):
         return None
-    mark = [layers, weights, like.shape, like.dtype, like.device]
+    options = [value for layer in layers for value in vars(layer).values() if type(value) in (int, str, tuple, list)]
+    mark = [layers, options, weights, like.shape, like.dtype, like.device]
     if model in layers:  # It would keep itself alive.
         return Stack(layers, like, apart)
     kept = _STACKS.setdefault(model, {})

@@ -70,11 +70,9 @@ def plain_gradients(
         return torch.autograd.grad(loss, weights, materialize_grads=True)
 
     def add_to(stack: Stack, rows: Tensor, totals: list[Tensor], factor: float) -> None:
-        slopes, by_weight = (
-            partial(objective.slopes, y=records.y.index_select(0, rows)),
-            zip(weights, totals, strict=True),
-        )
-        stack.add_gradients(arguments(records.x)[0], rows, slopes, dict(by_weight), factor / rows.shape[0])
+        slopes = partial(objective.slopes, y=records.y.index_select(0, rows))
+        by_weight = dict(zip(weights, totals, strict=True))
+        stack.add_gradients(arguments(records.x)[0], rows, slopes, by_weight, factor / rows.shape[0])
 
     while len(heard):
         for rows in heard[torch.randperm(len(heard))].tensor_split(batches_in(len(heard), batch)):
@@ -107,9 +105,9 @@ def descend(
     network.load(base)
     network.set_mode(True, descent.statistics)
     weights = trainable(network.module)
+    optimiser = descent.optimiser and descent.optimiser(weights)
     values = [weight.detach() for weight in weights]
     first = [value.clone() for value in values] if descent.proximal else []
-    optimiser = descent.optimiser and descent.optimiser(weights)
     groups = [(group, group["lr"]) for group in optimiser.param_groups] if optimiser else []
     with isolated(network.module):
         for step, gradient in zip(range(steps), gradients, strict=False):
@@ -133,5 +131,8 @@ def descend(
             for weight, part in zip(weights, gradient, strict=True):
                 weight.grad = part
             optimiser.step()
+            for weight, value in zip(weights, values, strict=True):
+                if weight.data_ptr() != value.data_ptr():  # It assigned to `data`, and a stack reads the old memory.
+                    weight.data = value.copy_(weight.detach())
             network.module.zero_grad()
         return network.weights().sub_(base)

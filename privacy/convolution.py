@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..learning.kernels import Sizes, padded, patches, spread
+from ..learning.kernels import Sizes, margins_of, padded, patches, spread
 from ..learning.parts import Dense, channels_first
 
 _PATCH_FLOATS = {"cpu": 2**19, "cuda": 2**28}  # Patches are copied this many at a time: on a CPU, to stay in the cache.
@@ -15,12 +15,7 @@ def gradients(
     """From the layer's input and the gradient at its output."""
     kernel, axes = shape[2:], len(shape) - 2
     stride, dilation = spread(stride, axes), spread(dilation, axes)
-    if isinstance(padding, str):
-        spans = [gap * (size - 1) for size, gap in zip(kernel, dilation, strict=True)]
-        margins = [(span // 2, span - span // 2) if padding == "same" else (0, 0) for span in spans]
-    else:
-        margins = [(margin, margin) for margin in spread(padding, axes)]
-    x = padded(x, [side for margin in reversed(margins) for side in margin])
+    x = padded(x, margins_of(padding, kernel, dilation))
     grouped = back.flatten(2).unflatten(1, (groups, -1))
     each = x.new_empty(*grouped.shape[:3], shape[1:].numel())
     records = max(1, _PATCH_FLOATS[x.device.type] // (groups * grouped.shape[3] * each.shape[3]))

@@ -81,6 +81,16 @@ def forgiving(m, x):
     return m.flat(x)
 
 
+def forgiving_within(m, x):
+    def centred(x):
+        try:
+            return x - x.mean(0)
+        except:  # noqa: E722
+            return x
+
+    return m.flat(centred(x))
+
+
 def in_place(m, x):
     functional.relu(x, inplace=True)
     return m.flat(x)
@@ -95,7 +105,10 @@ def importing(m, x):
 @pytest.mark.parametrize(
     "run",
     [
-        *(counting, counting_globally, forgiving, in_place, importing),
+        *(counting, counting_globally, forgiving, forgiving_within, in_place, importing),
+        lambda m, x: m.flat(x.relu() if m.conv.__class__.__name__ == "Conv2d" else x),
+        lambda m, x: m.flat(x.relu() if [f for f in [m.act] if f.__name__ == "tanh"] else x),
+        lambda m, x: m.flat(x.relu() if "Conv" in f"{m.conv}" else x),
         lambda m, x: m.seen.append(1) or m.flat(x),
         lambda m, x: SEEN.append(1) or m.flat(x),
         lambda m, x, seen=SEEN: seen.append(1) or m.flat(x),

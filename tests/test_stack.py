@@ -16,11 +16,15 @@ from torch.nn import functional
 
 from fedledger.learning import kernels, stack
 from fedledger.learning.objective import Objective, default_losses, default_slopes
+from fedledger.learning.parts import Outer
 from fedledger.learning.records import Records
 from fedledger.learning.stack import stack_of
 from fedledger.learning.training import Descent, descend, plain_gradients
 from fedledger.learning.weights import Network
+from fedledger.privacy.accountant import Mechanism
 from fedledger.privacy.clipping import Clipper
+from fedledger.privacy.dpsgd import private_gradients
+from fedledger.privacy.randomness import Randomness
 
 CPU = torch.device("cpu")
 ACTIVATIONS = [nn.ReLU, nn.Tanh, nn.Sigmoid, nn.Identity, lambda: nn.Sequential(nn.GELU(), nn.ELU(inplace=True))]
@@ -127,7 +131,7 @@ def hooked(model):
 
 
 @pytest.mark.parametrize("room", [2**22, 2000], ids=["whole", "in passes"])
-@pytest.mark.parametrize("loss", [None, lambda outputs, y: (outputs.mean(0) - y.float().mean()).square().mean() / 4])
+@pytest.mark.parametrize("loss", [None, lambda outputs, y: outputs.sub_(y.float().mean()).mean(0).square().mean() / 4])
 @pytest.mark.parametrize("descent", [Descent(), Descent(clip=0.1, proximal=0.5)])
 def test_a_round_is_the_same_as_by_autograd(room, loss, descent, monkeypatch):
     monkeypatch.setattr(stack, "CACHE_FLOATS", room)
@@ -137,6 +141,37 @@ def test_a_round_is_the_same_as_by_autograd(room, loss, descent, monkeypatch):
         network, gradients = Network(each, CPU), plain_gradients(each, records, 10, Objective(loss))
         updates.append(descend(network, network.weights(), gradients, 5, 0.3, descent))
     torch.testing.assert_close(*updates)
+
+
+class Replacing(torch.optim.SGD):
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.data = weight.data - self.param_groups[0]["lr"] * weight.grad
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_an_optimiser_may_put_new_tensors_in_the_weights(private):
+    network, records, updates = Network(small(), CPU), images(23), []
+    model, base = network.module, network.weights()
+    for kind in (torch.optim.SGD, Replacing):
+        torch.manual_seed(1)
+        noisy = private_gradients(model, records, Mechanism(0.1, 0.5), Randomness(1))
+        gradients = noisy if private else plain_gradients(model, records, 10)
+        updates.append(descend(network, base, gradients, 5, 0.3, Descent(partial(kind, lr=0.3), proximal=0.5)))
+    torch.testing.assert_close(*updates)
+
+
+def test_a_reused_layer_does_not_write_out_each_records_gradient():
+    model = nn.Sequential(shared := nn.Linear(64, 64), nn.Tanh(), shared)
+    records = Records(torch.randn(9, 64), torch.arange(9))
+    clipper = Clipper(model, records, 1e6, Objective())
+    assert isinstance(clipper._parts(torch.arange(9)[:, None], torch.ones(9, 1))[shared.weight], Outer)
+    torch.testing.assert_close(clipper.total(torch.arange(9)), summed(each_by_autograd(model, records), [1] * 9))
+
+
+def test_a_table_may_lie_by_columns():
+    model, x = nn.Sequential(nn.GroupNorm(2, 6), nn.Linear(6, 2)), torch.randn(6, 5).T
+    torch.testing.assert_close(stack_of(model, [x]).outputs(x), model(x))
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -162,8 +197,16 @@ class Subclass(nn.Linear):
         return super().forward(x - x.mean(0))
 
 
-def patched():
-    (layer := nn.ReLU()).forward = lambda x: x.cumsum(0)
+class Wrapped(nn.Module):
+    def forward(self, x):
+        return x.relu()
+
+    def _call_impl(self, x):
+        return self.forward(x.cumsum(0))
+
+
+def patched(layer, name):
+    setattr(layer, name, lambda x, *_: x.cumsum(0))
     return layer
 
 
@@ -173,7 +216,9 @@ def patched():
         (Subclass(4, 4), (4,)),
         (hooked(nn.ReLU()), (4,)),
         (hooked(nn.Sequential(nn.ReLU())), (4,)),
-        (patched(), (4,)),
+        (patched(nn.ReLU(), "forward"), (4,)),
+        (patched(nn.Conv1d(4, 4, 1), "_conv_forward"), (4, 4)),
+        (Wrapped(), (4,)),
         (nn.utils.spectral_norm(nn.Linear(4, 4)), (4,)),
         (nn.BatchNorm1d(4), (4,)),
         (nn.Softmax(0), (4,)),
@@ -198,15 +243,21 @@ def test_a_global_hook_is_obeyed():
 def test_a_stack_follows_its_model_and_leaves_no_mark_on_it():
     model, records = small(), images(5)
     names = vars(model).keys() | model.state_dict().keys()
-    for change in (model.eval, model.double, partial(model[0].requires_grad_, False)):
+
+    def resize():
+        model[0].stride, model[0].padding, model[2].stride = 1, 0, 2
+
+    for change in (model.eval, resize, model.double, partial(model[0].requires_grad_, False)):
         change()
         found = Clipper(model, records, 1e6, Objective()).total(torch.arange(5))
         twin = pickle.loads(pickle.dumps(model))
         expected = each_by_autograd(twin, Records(records.x.to(found[0].dtype), records.y))
         torch.testing.assert_close(found, summed(expected, [1] * 5))
+        x = records.x.to(found[0].dtype)
+        torch.testing.assert_close(stack_of(model, [x]).outputs(x), twin(x))
     assert vars(model).keys() | model.state_dict().keys() == names
     gone = weakref.ref(model[4])
-    del model, change
+    model = change = None
     gc.collect()
     assert gone() is None
 
@@ -216,6 +267,7 @@ def test_a_record_that_is_not_finite_leaves_nothing_in_the_buffers():
     records.x[0] = math.nan
     clipper = Clipper(model, records, 1, Objective())
     before = clipper.total(torch.arange(1, 4))
+    assert not any(total.any() for total in clipper.total(torch.arange(1)))
     torch.testing.assert_close(clipper.total(torch.arange(4)), before)
     torch.testing.assert_close(clipper.total(torch.arange(1, 4)), before, rtol=0, atol=0)
 
