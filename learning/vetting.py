@@ -23,9 +23,9 @@ MAX_TOTAL_SCORE = 9e9  # The contract keeps a peer's sum in billionths, in 64 bi
 def parts(plan: Plan) -> tuple[Scorer, Rule, Payout]:
     """New instances of the plan's. An owner calls this too, since a published plan cannot change its code."""
     return (
-        _part(plan, plan.aggregation.scorer, SCORERS, Scorer, "weigh"),
-        _part(plan, plan.aggregation.rule, RULES, Rule, "combine"),
-        _part(plan, plan.pay.payout, PAYOUTS, Payout, "book"),
+        part(plan, plan.aggregation.scorer, SCORERS, Scorer, "weigh"),
+        part(plan, plan.aggregation.rule, RULES, Rule, "combine"),
+        part(plan, plan.pay.payout, PAYOUTS, Payout, "book"),
     )
 
 
@@ -67,7 +67,7 @@ def booking(inputs: RoundInputs, given: Any) -> Booking:
     return Booking(scores, None if suspended is None else list(map(bool, suspended)), notes)
 
 
-def _part(plan: Plan, name: str, built_in: Mapping[str, Any], kind: type, method: str) -> Any:
+def part(plan: Plan, name: str, built_in: Mapping[str, Any], kind: type, method: str) -> Any:
     if name not in built_in:
         own = load(name, plan.code)
         if not (isinstance(own, type) and kind in own.__mro__ and getattr(own, method) is not getattr(kind, method)):

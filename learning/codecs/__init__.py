@@ -3,7 +3,7 @@
 from functools import partial
 
 from ...plan import Plan
-from ..vetting import _part
+from ..vetting import part
 from .codec import Codec
 from .dense import Dense
 from .int8 import Int8
@@ -21,4 +21,4 @@ def codec_of(plan: Plan) -> Codec:
         "int8": Int8,
         "sign": partial(Sign, terms.error_feedback),
     }
-    return _part(plan, terms.codec, built_in, Codec, "decode")
+    return part(plan, terms.codec, built_in, Codec, "decode")
