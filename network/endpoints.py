@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from ..node.federation import Federation
 
 
+class _Shared(Blobs):
+    def pin(self, *cids: str, timeout_s: float = 30) -> None:
+        """All share one node, where `add` has pinned each file. A replica that lags would only undo retention."""
+
+
 @dataclass(frozen=True)
 class Endpoints:
     rpc: str
@@ -23,4 +28,4 @@ class Endpoints:
 
         contract = Contract(Rpc(self.rpc), self.contract)
         watch = Watch(contract, stream=True)
-        return Federation(contract, Blobs(self.ipfs), watch.history), watch
+        return Federation(contract, _Shared(self.ipfs), watch.history), watch

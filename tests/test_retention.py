@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fedledger.common.cid import CHUNK_BYTES
+from fedledger.network.endpoints import Endpoints
 from fedledger.node.auditor import audit
 from fedledger.node.documents import Report, read
 from fedledger.node.retention import Retention, notice
@@ -90,6 +91,17 @@ def test_a_peer_cannot_have_a_file_deleted_by_submitting_its_cid(world, node):
     w.finish_round()
     sweep(w)
     assert on_disk(node, *updates(w, 1, 2, 3)) == set(others)
+
+
+def test_a_local_replica_that_lags_does_not_keep_what_is_being_deleted(world, stack, node, monkeypatch):
+    w = world("round.keep_updates=1")
+    w.finish_round()
+    w.finish_round()
+    (replica, watch), collect = Endpoints(stack.rpc, node.url, w.contract.address).connect(), w.blobs.collect
+    watch.close()
+    monkeypatch.setattr(w.blobs, "collect", lambda: replica.blobs.pin(*updates(w, 1)) or collect())
+    sweep(w)
+    assert on_disk(node, *updates(w, 1, 2)) == updates(w, 2)
 
 
 def test_an_audit_outlasts_a_sweep_of_the_round_that_it_is_about_to_check(world):
