@@ -114,12 +114,13 @@ class Aggregator:
         self._number, self._votes_heard = current.number, 0
         # By this replica's own clock, so that peers get a whole deadline after everything was down.
         self._close_at = time.monotonic() + self._history.terms.deadline_s
-        self._on_duty, wary, me = True, False, self._wallet.address
+        wary, me, replicas = False, self._wallet.address, self._history.aggregators
+        self._on_duty = me in replicas[: self._history.quorum]
         if current.number > 1 and (last := self._history.rounds[current.number - 2]).result:
             signers = {self._contract.domain.signer(last.result, signature) for signature in last.signatures}
             self._on_duty = me in signers
             wary = bool(last.votes)
-        replicas, patience_s = self._history.aggregators, self._federation.plan.round.patience_s
+        patience_s = self._federation.plan.round.patience_s
         ballot: Ballot[Result] = Ballot(me, replicas, current.number, patience_s, self._on_duty, wary)
         for signer, (result, signature) in self._early.items():
             if result.round == current.number:
