@@ -30,12 +30,7 @@ CREATE INDEX unused ON charges (federation) WHERE NOT released;
 CREATE TABLE totals (federation TEXT NOT NULL, noise REAL, rate REAL, steps INTEGER NOT NULL);
 CREATE TABLE latest (federation TEXT PRIMARY KEY, key TEXT NOT NULL, result BLOB NOT NULL);
 """
-_SETTINGS = """
-PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-PRAGMA journal_mode = PERSIST;  -- Making and deleting the journal for each commit takes longer than the commit.
-PRAGMA journal_size_limit = 1048576;
-PRAGMA secure_delete = OFF;  -- Results are sealed.
-"""
+_SETTINGS = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"  # Results are sealed.
 
 _Steps = Counter[Mechanism | None]
 
