@@ -43,7 +43,7 @@ $(FLOWER)/requirements.txt: benchmarks/flower/requirements.txt | $(BIN)/pip
 	@echo "Installing Flower into $(FLOWER) (first use only)" >&2
 	@$(BIN)/python -m venv $(FLOWER)
 	@$(FLOWER)/$(PIP) --no-deps $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') $$(grep ^torch= $<) >&2
-	@$(FLOWER)/$(PIP) --requirement $< >&2
+	@$(FLOWER)/$(PIP) --quiet --requirement $< >&2
 	@cp $< $@
 
 # Pyright runs on Node.js. With ours on its path, it does not download another.

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 RUN = Path(sys.executable).with_name("fedledger"), "run", "--json"
-SAMPLE_S = 1.0
+FIRST_SAMPLE_S, SAMPLE_S = 3, 8  # Reading the memory of many processes takes time from them, and more from Flower's.
 
 
 def timed(command: Sequence[str | Path]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def timed(command: Sequence[str | Path]) -> dict[str, Any]:
             process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | {"FEDLEDGER_RUNS": folder})
 
         def sample(root: psutil.Process) -> None:
-            while not ended.wait(SAMPLE_S):
+            while not ended.wait(SAMPLE_S if len(sizes) > 1 else FIRST_SAMPLE_S):
                 with suppress(psutil.NoSuchProcess):
                     sizes.append(sum(each.memory_full_info().pss for each in [root, *root.children(True)]))
 
