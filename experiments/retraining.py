@@ -19,6 +19,7 @@ from ..learning.policies import Decision
 from ..learning.state import Model
 from ..learning.tasks.seeding import seeded
 from ..learning.validation import Validation
+from ..learning.vectors import Vector
 from ..node.trainer import Trainer
 from ..plan import LocalPlan
 from ..privacy.randomness import Randomness
@@ -60,7 +61,7 @@ class Retraining:
             model, moments = self._stepped(model, (cuts * sizes / sizes.sum()) @ updates, moments)
         return material.measure(model.weights)
 
-    def _stepped(self, model: Model, change: Tensor, moments: tuple[Tensor, ...]) -> tuple[Model, tuple[Tensor, ...]]:
+    def _stepped(self, model: Model, change: Tensor, moments: tuple[Vector, ...]) -> tuple[Model, tuple[Vector, ...]]:
         settings, plain = self._material.plan.aggregation, model.moved(change)
         return adam(model, plain, moments, settings.lr) if settings.optimiser == "adam" else (plain, ())
 

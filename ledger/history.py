@@ -255,7 +255,7 @@ class History:
 
     def _apply_to_round(self, current: Round, event: Event) -> None:
         current.transactions[event.transaction] = None
-        values, peer = event.values, event.values.get("peer", "")
+        values = event.values
         match event.name:
             case "RoundClosed":
                 current.closed = True

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
+import torch
 
 from ..common.cid import Cid
 from ..common.errors import FedledgerError
@@ -178,7 +178,7 @@ class Settler:
         return self._blobs.add(encode_model(self._federation.network, weights[:]))
 
     def _is_stored(self, cid: str, weights: Vector) -> bool:
-        return np.array_equal(*(side.numpy().view(np.int32) for side in (self._federation.weights(cid), weights[:])))
+        return torch.equal(self._federation.weights(cid).view(torch.int32), weights[:].view(torch.int32))
 
     def _model(self, cid: str) -> Model:
         if cid not in self._models:
