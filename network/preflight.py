@@ -12,6 +12,7 @@ from ..learning.records import Records, arguments
 from ..learning.tasks import Task, flower, load_task
 from ..learning.tasks.own import data_set_of
 from ..node.founder import check, first_network, resolve, revealed
+from ..node.trainer import private_steps
 from ..plan import LocalPlan
 from ..privacy.budget import budget_path
 from .processes import cores
@@ -50,6 +51,8 @@ def preflight(plan: LocalPlan, say: Callable[[str], None], on_ray: bool = False)
         flower.check(network.module, load())
     for seat in seats(plan.local, task):
         behaviour_of(seat.behaviour, seat.strength, plan.code)
+        if plan.privacy.mode != "off":
+            private_steps(plan.training, seat.size)
     for name in plan.local.references:
         code.load(name, plan.code)
     for name in plan.local.data:

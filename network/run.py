@@ -28,8 +28,8 @@ _SHARED = "pandas", "scipy", "sklearn"
 def checked(plan: LocalPlan, display: "Display", ray: str | None = None) -> LocalPlan:
     """The plan to run, once whatever it takes from a user's files has been read and found sound."""
     if ray:
-        require_ray()
-    if plan.task.is_public and not (plan.code or plan.local.data or plan.task.start):
+        require_ray(ray)
+    if plan.task.is_public and not (plan.code or plan.local.data or plan.task.start or plan.training.epochs):
         return plan
     _preload(plan)
     from . import supervisor  # While this process would only wait.

@@ -78,7 +78,7 @@ def audit(
     if skipped:
         notes.append(
             f"round.keep_updates let the updates of {_spans(skipped)} be deleted. There the signatures, the reports' "
-            "lists and the money are checked, and the models and scores cannot be"
+            "lists and the money are checked, but not the models and scores"
         )
     return Audit(mismatch is None, done, len(skipped), updates, number, mismatch, notes)
 

@@ -13,7 +13,7 @@ from ..learning.records import Records, arguments, each, size_of
 from ..learning.training import batches_in, descend, descent_for, plain_gradients
 from ..learning.weights import Network
 from ..plan import Plan
-from ..plan.training import MAX_PRIVATE_STEPS
+from ..plan.training import MAX_PRIVATE_STEPS, Training
 from ..privacy.accountant import calibrate
 from ..privacy.budget import Cost
 from ..privacy.dpsgd import private_gradients
@@ -28,16 +28,24 @@ def cost_of(plan: Plan, records: Records) -> Cost:
     training, privacy, size = plan.training, plan.privacy, size_of(records)
     if not size:
         raise BadInput("There are no records to train on. Give the peer at least one.")
-    epoch = batches_in(len(records), training.batch) if privacy.mode == "off" else max(1, size / training.batch)
-    steps = training.rounds * (math.ceil(training.epochs * epoch) if training.epochs else training.steps)
     if privacy.mode == "off":
-        return Cost(None, steps, privacy.delta)
-    if steps > MAX_PRIVATE_STEPS:
+        return Cost(None, _steps(training, batches_in(len(records), training.batch)), privacy.delta)
+    steps = private_steps(training, size)
+    return Cost(calibrate(privacy.epsilon, privacy.delta, min(1.0, training.batch / size), steps), steps, privacy.delta)
+
+
+def private_steps(training: Training, size: int) -> int:
+    """In all rounds, for a peer of this size."""
+    if (steps := _steps(training, max(1, size / training.batch))) > MAX_PRIVATE_STEPS:
         raise BadInput(
             f"The plan would take {steps:,} private steps on {size:,} records, and the limit is {MAX_PRIVATE_STEPS:,}. "
             "Under [training], raise batch, or lower epochs or rounds."
         )
-    return Cost(calibrate(privacy.epsilon, privacy.delta, min(1.0, training.batch / size), steps), steps, privacy.delta)
+    return steps
+
+
+def _steps(training: Training, epoch: float) -> int:
+    return training.rounds * (math.ceil(training.epochs * epoch) if training.epochs else training.steps)
 
 
 class Trainer:

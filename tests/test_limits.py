@@ -1,6 +1,7 @@
 """The limits of a plan, and the time and room that a local run is given below them."""
 
 import shutil
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -86,3 +87,17 @@ def test_a_run_that_may_fill_its_disk_says_so(tmp_path, monkeypatch):
     settings = "local.behaviours={}", "local.peers=10", "training.rounds=20"
     assert "may store 23.0 GB, and its disk has 5.0" in shortage(tmp_path, load_plan(None, settings), 10**8, 10**8)
     assert shortage(tmp_path, load_plan(None, [*settings, "round.keep_updates=1"]), 10**8, 10**8) is None
+
+
+def test_too_many_steps_by_epochs_are_refused_before_a_run_is_made(tmp_path):
+    settings = "--set", "training.epochs=1000", "--set", "training.batch=1"
+    errors = Shell(tmp_path)("run", *settings, "--home", "run", code=2).stderr
+    assert "private steps" in errors and not (tmp_path / "run").exists()
+
+
+def test_an_address_with_no_ray_cluster_is_refused_before_a_run_is_made(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        errors = Shell(tmp_path)("run", "--ray", address, "--home", "run", code=2).stderr
+    assert f"there is no Ray cluster at {address}" in errors and not (tmp_path / "run").exists()
