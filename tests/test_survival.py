@@ -23,12 +23,13 @@ from fedledger.network.processes import MAX_DEATHS, Processes
 from fedledger.network.roster import living, roster
 from support import faulty
 from support.faulty import until
+from support.kubo import children_with
 
 ROUNDS = 40
 
 
 def child(run, word):
-    (found,) = (each for each in run.children() if word in " ".join(each.cmdline()))
+    (found,) = children_with(run, word)
     return found
 
 

@@ -5,7 +5,7 @@ import os
 import random
 import socket
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 
@@ -33,7 +33,7 @@ class Node:
 
     @property
     def process(self):
-        daemons = (child for child in psutil.Process().children() if "daemon" in child.cmdline())
+        daemons = children_with(psutil.Process(), "daemon")
         return next(child for child in daemons if child.environ()["IPFS_PATH"] == str(self.repository))
 
 
@@ -53,3 +53,11 @@ def swarm_of(key):
 
 def noise(size):
     return random.Random(size).randbytes(size)
+
+
+def children_with(parent, word):
+    """Those with the word in their command line. One that has died, and is not yet waited for, has none."""
+    for child in parent.children():
+        with suppress(psutil.NoSuchProcess):
+            if word in " ".join(child.cmdline()):
+                yield child
