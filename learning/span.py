@@ -36,10 +36,9 @@ class Span:
     def _directions(self, part: slice) -> Tensor:
         models = [model[part] for model in self._models]
         directions = torch.empty(len(models) + len(self._others), len(models[0]))
-        for row, values in zip(
-            (0, *range(len(models), len(directions))), (self._models[0], *self._others), strict=True
-        ):
-            directions[row] = values[part]
+        directions[0] = models[0]
         for row in range(1, len(models)):
             torch.sub(models[row], models[row - 1], out=directions[row])
+        for row, other in enumerate(self._others, len(models)):
+            directions[row] = other[part]
         return directions

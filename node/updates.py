@@ -37,9 +37,8 @@ class UpdateHeader(Document):
 @dataclass(frozen=True)
 class Finding:
     verdict: Verdict
-    cid: str | None = None
-    """Set, with the size, if the file is held."""
     size_bytes: int = 0
+    """Set if the file is held."""
     update: Update | None = None
     cause: str = ""
 
@@ -77,16 +76,16 @@ def examine(federation: Federation, current: Round, peer: str, reader_key: str, 
         text, tensors = coder.parse(data)
         header = UpdateHeader.decode(text.encode())
         if header.sender.lower() != peer.lower():
-            return Finding("copied", cid, size)
+            return Finding("copied", size)
         if header != header_for(federation, current, peer, header.records, header.bid):
-            return Finding("stale", cid, size)
+            return Finding("stale", size)
         change = coder.decode(tensors)
     except Unreadable as error:
-        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", cid, size)
+        return Finding("wrong-tensors" if isinstance(error, WrongTensors) else "unreadable", size)
     if not _is_bounded(change, federation.network.trained):
-        return Finding("non-finite", cid, size)
+        return Finding("non-finite", size)
     records = min(header.records, federation.history.members[peer].records)
-    return Finding("usable", cid, size, Update(peer, records, change, header.bid))
+    return Finding("usable", size, Update(peer, records, change, header.bid))
 
 
 def _is_bounded(change: Tensor, trained: int) -> bool:
